@@ -1,0 +1,110 @@
+#include "csrc/engine/cpu/backend.h"
+
+#include "kernels/cpu/runtime/machine.h"
+
+namespace fastnmt {
+
+CpuBackend::CpuBackend(const CpuModel& model)
+    : model_(model),
+      program_(model.program()),
+      frame_(program_),
+      spare_states_(program_.states.size()),
+      next_states_(program_.states.size()) {}
+
+void CpuBackend::begin(cpu::Team& team) {
+  frame_.context.team = &team;
+  frame_.context.multiply_adds = 0;
+}
+
+void CpuBackend::encode(std::span<const Source> sources) {
+  const cpu::FlushDenormals flush;
+  source_.clear();
+  frame_.sentences.clear();
+  for (const auto& [slot, tokens] : sources) {
+    frame_.sentences.push_back({int(source_.size()), int(source_.size() + tokens.size())});
+    source_.insert(source_.end(), tokens.begin(), tokens.end());
+    if (slot >= std::ssize(slots_)) slots_.resize(slot + 1);
+  }
+  frame_.ids.assign(source_);
+  for (const auto& operation : model_.encode()) operation(frame_);
+  for (size_t i = 0; i < sources.size(); ++i) keep(int(i), slots_[sources[i].slot]);
+}
+
+void CpuBackend::keep(int sentence, Memory& memory) {
+  const Range tokens = frame_.sentences[sentence];
+  const auto rows_of = [&](Shape shape) {
+    return shape.per == Per::kToken ? tokens : Range{sentence, sentence + 1};
+  };
+  size_t size = 0;
+  for (const int value : program_.memory) {
+    const Shape shape = program_.shapes[value];
+    size += (rows_of(shape).end - rows_of(shape).begin) * cpu::padded_stride<float>(shape.width);
+  }
+  memory.tokens = tokens.end - tokens.begin;
+  memory.values.resize(program_.shapes.size());
+  float* to = memory.buffer.reserve(size);
+  for (const int value : program_.memory) {
+    const Shape shape = program_.shapes[value];
+    const int64_t stride = cpu::padded_stride<float>(shape.width);
+    memory.values[value] = {to, stride};
+    for (int row = rows_of(shape).begin; row < rows_of(shape).end; ++row, to += stride)
+      std::copy_n(frame_.values[value].rows()[row], shape.width, to);
+  }
+}
+
+void CpuBackend::release(int slot) {
+  if (slot < std::ssize(slots_)) slots_[slot].buffer = {};
+}
+
+const Selection& CpuBackend::advance(const Step& step) {
+  const cpu::FlushDenormals flush;
+  frame_.sentences.clear();
+  frame_.memories.clear();
+  for (const auto& [slot, rows] : step.sentences) {
+    frame_.sentences.push_back(rows);
+    frame_.memories.push_back(&slots_[slot]);
+  }
+  frame_.ids.assign(step.tokens);
+  gather_states(step);
+  for (const auto& operation : model_.step()) operation(frame_);
+  for (size_t i = 0; i < next_states_.size(); ++i) {
+    const cpu::ConstRows next = frame_.values[program_.states[i].next].rows();
+    next_states_[i].resize(step.tokens.size());
+    for (size_t row = 0; row < step.tokens.size(); ++row) next_states_[i][row] = next[row];
+  }
+  model_.selector().run(frame_.context, frame_.values[program_.output_layer.first].rows(),
+                        step.forced, step.k, selection_);
+  return selection_;
+}
+
+// Siblings share one copy of their parent's state, and so one recurrent product.
+void CpuBackend::gather_states(const Step& step) {
+  // An origin is a row of the last step or, past those, a sentence that starts now.
+  const int starts = next_states_.empty() ? 0 : int(next_states_[0].size());
+  origins_ = step.parents;
+  for (size_t i = 0; i < step.sentences.size(); ++i) {
+    if (int32_t& origin = origins_[step.sentences[i].rows.begin]; origin < 0)
+      origin = starts + int(i);
+  }
+  parents_.assign(origins_);
+
+  for (size_t i = 0; i < program_.states.size(); ++i) {
+    const Program::State& state = program_.states[i];
+    std::swap(frame_.buffers[state.value], spare_states_[i]);
+    const int count = int(parents_.numbers.size());
+    const cpu::Rows out = frame_.create(state.value, count, parents_.of.data());
+    for (int row = 0; row < count; ++row) {
+      const int origin = parents_.numbers[row];
+      const float* from = origin < starts
+                              ? next_states_[i][origin]
+                              : frame_.memories[origin - starts]->values[state.initial].data;
+      std::copy_n(from, program_.shapes[state.value].width, out[row]);
+    }
+  }
+}
+
+const float* CpuBackend::attention(int row) const {
+  return program_.attention ? frame_.values[*program_.attention].rows()[row] : nullptr;
+}
+
+}  // namespace fastnmt

@@ -1,0 +1,29 @@
+// A program bound to the CPU kernels, with its weights packed. It never changes after loading.
+#pragma once
+
+#include <functional>
+
+#include "csrc/engine/cpu/frame.h"
+
+namespace fastnmt {
+
+class CpuModel {
+ public:
+  using Operation = std::function<void(Frame&)>;
+
+  CpuModel(const Program& program, ModelFile& file, Precision precision, const cpu::Kernels& kernels);
+
+  const Program& program() const { return program_; }
+  const cpu::Kernels& kernels() const { return kernels_; }
+  const std::vector<Operation>& encode() const { return encode_; }
+  const std::vector<Operation>& step() const { return step_; }
+  const cpu::Selector& selector() const { return *selector_; }
+
+ private:
+  const Program& program_;
+  const cpu::Kernels& kernels_;
+  std::vector<Operation> encode_, step_;
+  std::shared_ptr<const cpu::Selector> selector_;
+};
+
+}  // namespace fastnmt

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <sstream>
+#include <stdexcept>
+
+namespace fastnmt {
+
+// A request that cannot be served. The engine stays usable.
+struct InputError : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
+};
+
+// A model that cannot be loaded or run.
+struct ModelError : InputError {
+  using InputError::InputError;
+};
+
+template <class Error = ModelError, class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw Error(message.str());
+}
+
+}  // namespace fastnmt

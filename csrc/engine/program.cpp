@@ -1,0 +1,284 @@
+#include "csrc/engine/program.h"
+
+#include <algorithm>
+#include <set>
+
+#include "csrc/engine/errors.h"
+
+namespace fastnmt {
+namespace {
+
+template <class T>
+using Names = std::map<std::string, T, std::less<>>;
+
+const Names<Op> kOps = {
+    {"embed", Op::kEmbed},
+    {"linear", Op::kLinear},
+    {"add", Op::kAdd},
+    {"concat", Op::kConcat},
+    {"columns", Op::kColumns},
+    {"maxout", Op::kMaxout},
+    {"broadcast", Op::kBroadcast},
+    {"mean", Op::kMean},
+    {"last", Op::kLast},
+    {"gru_cell", Op::kGruCell},
+    {"gru", Op::kGru},
+    {"grconv", Op::kGrConv},
+    {"additive_attention", Op::kAdditiveAttention},
+    {"weighted_sum", Op::kWeightedSum},
+};
+
+const Names<Activation> kActivations = {{"none", Activation::kNone},
+                                        {"tanh", Activation::kTanh},
+                                        {"relu", Activation::kRelu},
+                                        {"sigmoid", Activation::kSigmoid}};
+
+template <class T>
+T look_up(const Names<T>& names, const std::string& name, const char* kind) {
+  const auto found = names.find(name);
+  if (found == names.end()) fail("the ", kind, " '", name, "' is not known");
+  return found->second;
+}
+
+const char* describe(Per per) {
+  constexpr const char* kNames[] = {"per token", "per sentence", "per row", "attention"};
+  return kNames[int(per)];
+}
+
+// Names the values and checks each operation against its inputs and weights.
+class Reader {
+ public:
+  Reader(const ModelFile& file, Program& program) : file_(file), program_(program) {}
+
+  int define(const std::string& name, Shape shape) {
+    if (!values_.emplace(name, program_.shapes.size()).second) fail("'", name, "' is defined twice");
+    program_.shapes.push_back(shape);
+    return int(program_.shapes.size()) - 1;
+  }
+
+  int value(const std::string& name) const { return look_up(values_, name, "value"); }
+
+  // A width of 0 accepts any.
+  int value(const std::string& name, Per per, int width = 0) const {
+    const Shape shape = program_.shapes[value(name)];
+    if (shape.per != per) fail("'", name, "' is ", describe(shape.per), ", not ", describe(per));
+    if (width && shape.width != width) fail("'", name, "' is ", shape.width, " wide, not ", width);
+    return value(name);
+  }
+
+  std::vector<Node> nodes(const Json& list, bool in_step) {
+    in_step_ = in_step;
+    std::vector<Node> result;
+    for (const Json& json : list.items()) {
+      const std::string& name = json["output"].string();
+      try {
+        json_ = &json;
+        arguments_read_.clear();
+        node_ = {};
+        node_.op = look_up(kOps, json["op"].string(), "operation");
+        const Shape shape = infer();
+        refuse_unread_arguments();
+        if (in_step != (shape.per >= Per::kRow))
+          fail("a value that is ", describe(shape.per), " belongs in the other list");
+        if (shape.width > cpu::kMostInputs && &json != &list.items().back())
+          fail("it is wider than ", cpu::kMostInputs);
+        node_.output = define(name, shape);
+        result.push_back(node_);
+      } catch (const ModelError& error) {
+        fail("in ", name, ", ", error.what());
+      }
+    }
+    return result;
+  }
+
+ private:
+  bool has(const char* group, const char* key) const {
+    return json_->find(group) && (*json_)[group].find(key);
+  }
+
+  const Json& argument(const char* group, const char* key) {
+    arguments_read_.insert(key);
+    return (*json_)[group][key];
+  }
+
+  // Ignoring an argument from a later release would give a wrong answer.
+  void refuse_unread_arguments() const {
+    for (const char* group : {"inputs", "weights", "attributes"}) {
+      if (!json_->find(group)) continue;
+      for (const auto& [key, _] : (*json_)[group].keys())
+        if (!arguments_read_.contains(key)) fail("the argument '", key, "' is not known");
+    }
+  }
+
+  Shape input(const char* key, Per per, int width = 0) {
+    const int id = value(argument("inputs", key).string(), per, width);
+    (node_.first < 0 ? node_.first : node_.second) = id;
+    return program_.shapes[id];
+  }
+
+  // An input of any kind but attention.
+  Shape input(const char* key) {
+    const Per per = program_.shapes[value(argument("inputs", key).string())].per;
+    return input(key, std::min(per, Per::kRow));
+  }
+
+  // Sizes of 0 accept any. Returns the shape.
+  const std::vector<int>& tensor(const char* key, std::string& name, std::vector<int> expected) {
+    name = argument("weights", key).string();
+    const std::vector<int>& shape = file_.shape(name);
+    const auto fits = [](int size, int wanted) { return wanted == 0 || size == wanted; };
+    if (!std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits))
+      fail("the shape of ", name, " does not fit its input");
+    return shape;
+  }
+
+  // Checks `weight` and the optional `bias`, and returns the number of outputs.
+  int affine(int outputs, int inputs) {
+    if (inputs > cpu::kMostInputs) fail("it has more than ", cpu::kMostInputs, " inputs");
+    outputs = tensor("weight", node_.weight, {outputs, inputs})[0];
+    if (has("weights", "bias")) tensor("bias", node_.bias, {outputs});
+    return outputs;
+  }
+
+  int recurrence(Per per) {
+    const int gates = input("gates", per).width;
+    if (gates % 3) fail("its gates are ", gates, " wide, which is not three times a size");
+    affine(gates, gates / 3);
+    node_.reset_after = argument("attributes", "reset_after").boolean();
+    return gates / 3;
+  }
+
+  Shape embed() {
+    const char* ids = in_step_ ? "token" : "source";
+    if (argument("inputs", "ids").string() != ids) fail("only '", ids, "' can be embedded here");
+    const std::vector<int>& table = tensor("table", node_.weight, {0, 0});
+    int& vocabulary = in_step_ ? program_.target_vocabulary : program_.source_vocabulary;
+    if (vocabulary && vocabulary != table[0]) fail("two tables differ in their vocabulary");
+    vocabulary = table[0];
+    return {in_step_ ? Per::kRow : Per::kToken, table[1]};
+  }
+
+  Shape infer() {
+    switch (node_.op) {
+      case Op::kEmbed:
+        return embed();
+      case Op::kLinear: {
+        const Shape x = input("x"), y{x.per, affine(0, x.width)};
+        if (has("inputs", "addend")) input("addend", y.per, y.width);
+        node_.activation =
+            look_up(kActivations, argument("attributes", "activation").string(), "activation");
+        return y;
+      }
+      case Op::kAdd: {
+        const Shape a = input("a");
+        return input("b", a.per, a.width);
+      }
+      case Op::kConcat: {
+        const Shape a = input("a");
+        return {a.per, a.width + input("b", a.per).width};
+      }
+      case Op::kColumns: {
+        const Shape x = input("x");
+        const int64_t start = argument("attributes", "start").integer();
+        const int64_t size = argument("attributes", "size").integer();
+        if (start < 0 || size < 1 || size > x.width - start) fail("the columns are out of range");
+        node_.start = int(start);
+        return {x.per, int(size)};
+      }
+      case Op::kMaxout: {
+        const Shape x = input("x");
+        if (x.width % 2) fail("its input has an odd width");
+        return {x.per, x.width / 2};
+      }
+      case Op::kBroadcast: {
+        const Shape x = input("x", Per::kSentence);
+        return {input("like", Per::kRow).per, x.width};
+      }
+      case Op::kMean:
+      case Op::kLast:
+        return {Per::kSentence, input("x", Per::kToken).width};
+      case Op::kGruCell: {
+        const int width = recurrence(Per::kRow);
+        return input("state", Per::kRow, width);
+      }
+      case Op::kGru:
+        node_.reverse = argument("attributes", "reverse").boolean();
+        return {Per::kToken, recurrence(Per::kToken)};
+      case Op::kGrConv: {
+        const int width = input("x", Per::kToken).width;
+        affine(width + 3, 2 * width);
+        node_.hard = argument("attributes", "hard").boolean();
+        program_.most_source_tokens = kMostGrConvTokens;
+        return {Per::kSentence, width};
+      }
+      case Op::kAdditiveAttention: {
+        const int width = input("query", Per::kRow).width;
+        input("keys", Per::kToken, width);
+        tensor("vector", node_.weight, {width});
+        return {Per::kRowAndToken, 0};
+      }
+      case Op::kWeightedSum:
+        input("attention", Per::kRowAndToken);
+        return {Per::kRow, input("values", Per::kToken).width};
+    }
+    fail("the operation has no rule for its shape");
+  }
+
+  const ModelFile& file_;
+  Program& program_;
+  Names<int> values_;
+  bool in_step_ = false;
+  const Json* json_ = nullptr;
+  Node node_{};
+  std::set<std::string> arguments_read_;
+};
+
+}  // namespace
+
+Program::Program(const ModelFile& file) {
+  const Json& json = file.manifest()["program"];
+  Reader reader(file, *this);
+  encode = reader.nodes(json["encode"], false);
+  const int encoded_values = int(shapes.size());
+
+  std::set<int> kept;
+  for (const Json& state : json["states"].items()) {
+    const int initial = reader.value(state["initial"].string(), Per::kSentence);
+    const int value = reader.define(state["name"].string(), {Per::kRow, shapes[initial].width});
+    states.push_back({value, initial, -1});
+    kept.insert(initial);
+  }
+  step = reader.nodes(json["step"], true);
+  if (step.empty() || step.back().output != reader.value(json["logits"].string()) ||
+      step.back().op != Op::kLinear || step.back().second >= 0 ||
+      step.back().activation != Activation::kNone)
+    fail("its step does not end in a plain linear that gives the logits");
+  output_layer = step.back();
+  step.pop_back();
+
+  for (size_t i = 0; i < states.size(); ++i) {
+    const std::string& next = json["states"].items()[i]["next"].string();
+    states[i].next = reader.value(next, Per::kRow, shapes[states[i].value].width);
+    if (states[i].next == output_layer.output) fail("its logits cannot be a state");
+  }
+  for (const Node& node : step) {
+    for (const int input : {node.first, node.second})
+      if (input >= 0 && input < encoded_values) kept.insert(input);
+  }
+  memory.assign(kept.begin(), kept.end());
+  if (const Json* name = json.find("attention"))
+    attention = reader.value(name->string(), Per::kRowAndToken);
+
+  if (source_vocabulary == 0) fail("it never reads the source");
+  if (target_vocabulary != shapes[output_layer.output].width)
+    fail("its output layer and its target embeddings differ in their vocabulary");
+  const auto token = [&](const Json& id) {
+    if (id.integer() < 0 || id.integer() >= target_vocabulary)
+      fail("its special token ", id.integer(), " is outside the vocabulary");
+    return int32_t(id.integer());
+  };
+  eos = token(file.manifest()["eos"]);
+  for (const Json& id : file.manifest()["suppressed"].items()) suppressed.push_back(token(id));
+}
+
+}  // namespace fastnmt

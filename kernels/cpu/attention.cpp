@@ -1,0 +1,142 @@
+// Additive attention: softmax over tokens of v . tanh(query + key), and the weighted sum.
+//
+// tanh(q + k) = 1 - 2 / (1 + e^2q e^2k), and softmax ignores the constant. So the exponentials are
+// taken once for each query and key, which leaves one product and half a division for each pair.
+#include "kernels/cpu/isa.h"
+
+namespace fastnmt::cpu::FASTNMT_ISA {
+namespace {
+
+// e^2k saturates at |k| = 43. Against a query within this bound, tanh has saturated by then too.
+constexpr float kLargestFactoredQuery = 30;
+// 1 / denominator is nothing beyond this, and the product of two still fits a float.
+constexpr float kLargestDenominator = 1e15f;
+constexpr int kSumRows = kFloatSums / 2 < 8 ? kFloatSums / 2 : 8;
+
+// Writes f(x), then zeros up to attention_stride(width).
+template <class F>
+void map_padded(const float* x, int width, float* out, F f) {
+  for_vectors(0, width, [&](int i, auto lanes) {
+    store(out + i, lanes.or_else(f(lanes.get(x + i)), 0));
+  });
+  for (int i = divide_up(width, kLanes) * kLanes; i < attention_stride(width); i += kLanes)
+    store(out + i, Vec{});
+}
+
+// The sum of v / (1 + q k).
+float sum_of_fractions(const float* v, const float* q, const float* k, int size) {
+  const auto two_fractions = [&](int i) {
+    const auto denominator = [&](int j) {
+      return min(splat(kLargestDenominator), fma(load(q + j), load(k + j), splat(1.0f)));
+    };
+    const Vec a = denominator(i), b = denominator(i + kLanes);
+    return fma(load(v + i), b, load(v + i + kLanes) * a) / (a * b);
+  };
+  Vec even{}, odd{};
+  for (int i = 0; i < size; i += 4 * kLanes) {
+    even += two_fractions(i);
+    odd += two_fractions(i + 2 * kLanes);
+  }
+  return sum_of(even + odd);
+}
+
+bool can_factor(const float* query, int width) {
+  Vec largest{};
+  for_vectors(0, width, [&](int i, auto lanes) { largest = max(abs(lanes.get(query + i)), largest); });
+  return max_of(largest) <= kLargestFactoredQuery;
+}
+
+float plain_score(const float* v, const float* query, const float* key, int width) {
+  Vec sum{};
+  for_vectors(0, width, [&](int i, auto lanes) {
+    sum = fma(lanes.get(v + i), tanh(lanes.get(query + i) + lanes.get(key + i)), sum);
+  });
+  return sum_of(sum);
+}
+
+template <int kRows>
+void weighted_sum_tile(const WeightedSumArgs& args, int first_row) {
+  const float* weights[kRows];
+  float* out[kRows];
+  for (int r = 0; r < kRows; ++r) {
+    weights[r] = args.weights[first_row + r];
+    out[r] = args.out[first_row + r];
+  }
+  const float* const values = args.values.data;
+  const int64_t stride = args.values.stride;
+  const int tokens = args.tokens;
+  const auto mix = [&](int column, auto lanes, auto vectors) {
+    constexpr int kVectors = decltype(vectors)::value;
+    Vec sums[kRows][kVectors] = {};
+    for (int t = 0; t < tokens; ++t) {
+      const float* value = values + t * stride + column;
+      __builtin_prefetch(value + 4 * kLanes);  // Too many strided streams for the hardware.
+#pragma GCC unroll 16
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        const int r = i / kVectors, v = i % kVectors;
+        sums[r][v] = fma(splat(weights[r][t]), lanes.get(value + v * kLanes), sums[r][v]);
+      }
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kRows * kVectors; ++i)
+      lanes.put(out[i / kVectors] + column + i % kVectors * kLanes, sums[i / kVectors][i % kVectors]);
+  };
+  int column = 0;
+  for (; column + 2 * kLanes <= args.width; column += 2 * kLanes)
+    mix(column, AllLanes{}, Constant<2>{});
+  for_vectors(column, args.width, [&](int i, auto lanes) { mix(i, lanes, Constant<1>{}); });
+}
+
+}  // namespace
+
+void softmax(float* x, int size) {
+  Vec largest = splat(-kInfinity), total{};
+  for_vectors(0, size, [&](int i, auto lanes) {
+    largest = max(lanes.or_else(lanes.get(x + i), -kInfinity), largest);
+  });
+  const float shift = max_of(largest);
+  for_vectors(0, size, [&](int i, auto lanes) {
+    const Vec power = lanes.or_else(exp_of_negative(lanes.get(x + i) - shift), 0);
+    total += power;
+    lanes.put(x + i, power);
+  });
+  const float share = 1 / sum_of(total);
+  for_vectors(0, size, [&](int i, auto lanes) { lanes.put(x + i, lanes.get(x + i) * share); });
+}
+
+void attention(const AttentionArgs& args) {
+  const int width = args.width;
+  const int64_t stride = attention_stride(width);
+  float* const vector = args.scratch;
+  float* const key = vector + stride;
+  float* const queries = key + stride;
+  const auto exp_of_twice = [](Vec x) { return exp2(x * (2 * kLog2E)); };
+
+  map_padded(args.vector, width, vector, [](Vec v) { return v * -2.0f; });
+  for (int r = 0; r < args.rows; ++r)
+    map_padded(args.queries[args.first_row + r], width, queries + r * stride, exp_of_twice);
+  for (int t = 0; t < args.tokens; ++t) {
+    map_padded(args.keys[t], width, key, exp_of_twice);
+    for (int r = 0; r < args.rows; ++r)
+      args.out[args.first_row + r][t] = sum_of_fractions(vector, queries + r * stride, key, stride);
+  }
+  for (int row = args.first_row; row < args.first_row + args.rows; ++row) {
+    if (!can_factor(args.queries[row], width)) {
+      for (int t = 0; t < args.tokens; ++t)
+        args.out[row][t] = plain_score(args.vector, args.queries[row], args.keys[t], width);
+    }
+    softmax(args.out[row], args.tokens);
+  }
+}
+
+void weighted_sum(const WeightedSumArgs& args) {
+  const int tiles = divide_up(args.rows, kSumRows);
+  for (int i = 0; i < tiles; ++i) {
+    const Range part = part_of(args.rows, i, tiles);
+    with_constant<kSumRows>(part.end - part.begin, [&](auto rows) {
+      weighted_sum_tile<rows.value>(args, args.first_row + part.begin);
+    });
+  }
+}
+
+}  // namespace fastnmt::cpu::FASTNMT_ISA

@@ -1,0 +1,45 @@
+// What the sources that are compiled per instruction set share. FASTNMT_ISA names their namespace.
+// They use nothing inline from the standard library, for the reason given at `View`.
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd/math.h"
+
+namespace fastnmt::cpu::FASTNMT_ISA {
+
+constexpr int kPanelColumns = 2 * kLanes;
+static_assert(kColumnGrain % kPanelColumns == 0);
+
+constexpr int least(int a, int b) { return a < b ? a : b; }
+constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
+
+// Part `i` of `parts` nearly equal parts of [0, size).
+constexpr Range part_of(int size, int i, int parts) {
+  return {int(int64_t{size} * i / parts), int(int64_t{size} * (i + 1) / parts)};
+}
+
+template <int N>
+struct Constant {
+  static constexpr int value = N;
+};
+
+// Calls f(Constant<n>), for 1 <= n <= Most.
+template <int Most, class F>
+[[gnu::always_inline]] inline void with_constant(int n, F&& f) {
+  if constexpr (Most > 1) {
+    if (n < Most) return with_constant<Most - 1>(n, f);
+  }
+  f(Constant<Most>{});
+}
+
+float quantize(const float* x, int width, uint8_t* out);
+void linear(const LinearArgs&, Range columns);
+void gru(const GruArgs&, Range units);
+void grconv(const GrConvArgs&, Range columns);
+void softmax(float* x, int size);
+void attention(const AttentionArgs&);
+void weighted_sum(const WeightedSumArgs&);
+void select(const SelectArgs&, Range columns);
+int64_t spin(bool int8, int64_t rounds);
+
+}  // namespace fastnmt::cpu::FASTNMT_ISA

@@ -1,0 +1,57 @@
+#include "kernels/cpu/runtime/layers.h"
+
+namespace fastnmt::cpu {
+namespace {
+
+// Queries that share one pass over the keys. More would push their exponentials out of L1.
+constexpr int kQueriesAtOnce = 8;
+// A score's term takes as long as this many multiply-adds in a product.
+constexpr int kTermCost = 6;
+
+int64_t pairs_in(std::span<const Reading> readings) {
+  int64_t pairs = 0;
+  for (const Reading& reading : readings)
+    pairs += int64_t{reading.tokens} * (reading.rows.end - reading.rows.begin);
+  return pairs;
+}
+
+}  // namespace
+
+void additive_attention(const Kernels& kernels, Context& context, ConstRows queries,
+                        std::span<const Reading> readings, std::span<const float> vector, Rows out) {
+  const int rows = readings.back().rows.end, width = int(vector.size());
+  const int64_t work = pairs_in(readings) * width;
+  context.multiply_adds += work;
+  const int parts = context.team->parts(rows, work * kTermCost);
+  const Rows scratch = context.floats[0].rows(parts, (kQueriesAtOnce + 2) * attention_stride(width));
+  context.team->split(rows, 1, parts, [&](Range mine, int part) {
+    for (const Reading& reading : readings) {
+      const int end = std::min(mine.end, reading.rows.end);
+      for (int row = std::max(mine.begin, reading.rows.begin); row < end; row += kQueriesAtOnce) {
+        kernels.attention({queries, reading.memory, vector.data(), row,
+                           std::min(kQueriesAtOnce, end - row), reading.tokens, width, scratch[part],
+                           out});
+      }
+    }
+  });
+}
+
+void weighted_sum(const Kernels& kernels, Context& context, ConstRows weights,
+                  std::span<const Reading> readings, int width, Rows out) {
+  const int64_t work = pairs_in(readings) * width;
+  context.multiply_adds += work;
+  const int parts = context.team->parts(width / kColumnGrain, 2 * work);
+  context.team->split(width, kColumnGrain, parts, [&](Range columns, int) {
+    for (const auto& [rows, tokens, values] : readings) {
+      kernels.weighted_sum({weights,
+                            {values.data + columns.begin, values.stride},
+                            rows.begin,
+                            rows.end - rows.begin,
+                            tokens,
+                            columns.end - columns.begin,
+                            {out.data + columns.begin, out.stride, out.index}});
+    }
+  });
+}
+
+}  // namespace fastnmt::cpu

@@ -1,0 +1,57 @@
+#include "kernels/cpu/runtime/layers.h"
+
+namespace fastnmt::cpu {
+
+Gru::Gru(const Kernels& kernels, const Matrix& weight, std::span<const float> bias, bool reset_after)
+    : gates_(kernels, weight, bias, {0, (reset_after ? 3 : 2) * weight.columns},
+             reset_after ? 3 : 2) {
+  if (!reset_after) candidate_.emplace(kernels, weight, bias, Range{2 * weight.columns, weight.rows});
+}
+
+void Gru::step(Context& context, ConstRows gates, const SharedRows& state, int rows, Rows out) const {
+  const int width = gates_.units();
+  const auto run_stage = [&](GruStage stage, const Packed& weight, ConstRows x, int x_rows,
+                             Rows update, Rows to) {
+    const GruArgs args{.stage = stage,
+                       .x = weight.prepare(context, x, x_rows),
+                       .weight = weight.panels(),
+                       .rows = rows,
+                       .width = width,
+                       .gates = gates,
+                       .state = state.distinct,
+                       .state_of = state.of,
+                       .update = update,
+                       .out = to};
+    weight.split(context, x_rows, [&](Range units) { weight.kernels().gru(args, units); });
+  };
+  if (!candidate_)
+    return run_stage(GruStage::kResetAfter, gates_, state.distinct, state.count, {}, out);
+  const Rows reset = context.floats[0].rows(rows, width);
+  const Rows update = context.floats[1].rows(rows, width);
+  run_stage(GruStage::kGates, gates_, state.distinct, state.count, update, reset);
+  run_stage(GruStage::kCandidate, *candidate_, reset, rows, update, out);
+}
+
+void Gru::run(Context& context, ConstRows gates, Sentences sentences, bool reverse, Rows out) const {
+  float* zeros = context.floats[2].reserve(gates_.units());
+  std::fill_n(zeros, gates_.units(), 0.0f);
+  int32_t* inputs = context.indices[0].reserve(sentences.size());
+  int32_t* before = context.indices[1].reserve(sentences.size());
+  int32_t* after = context.indices[2].reserve(sentences.size());
+  for (int time = 0;; ++time) {
+    int rows = 0;
+    for (const auto [begin, end] : sentences) {
+      if (time >= end - begin) continue;
+      const int token = reverse ? end - 1 - time : begin + time;
+      inputs[rows] = gates.index ? gates.index[token] : token;
+      before[rows] = time == 0 ? 0 : reverse ? token + 1 : token - 1;
+      after[rows++] = token;
+    }
+    if (rows == 0) return;
+    const SharedRows state = time == 0 ? SharedRows{{zeros}, 1, before}
+                                       : SharedRows{{out.data, out.stride, before}, rows};
+    step(context, {gates.data, gates.stride, inputs}, state, rows, {out.data, out.stride, after});
+  }
+}
+
+}  // namespace fastnmt::cpu

@@ -1,0 +1,78 @@
+#include "kernels/cpu/runtime/machine.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <limits>
+#include <string>
+#include <thread>
+
+namespace fastnmt::cpu {
+namespace {
+
+constexpr double kNoQuota = std::numeric_limits<double>::infinity();
+
+// cgroup v2 keeps both numbers in one file, and v1 in two. "max" and -1 mean no quota.
+double quota_in(const std::string& group) {
+  double quota = 0, period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? quota / period : kNoQuota;
+}
+
+// The tightest quota from this process's group up to the root.
+double cgroup_quota() {
+  double quota = quota_in("");
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::") && line.find(":cpu:") == line.npos &&
+        line.find(":cpu,") == line.npos)
+      continue;
+    for (std::string group = line.substr(std::min(line.find('/'), line.size())); group.size() > 1;
+         group.resize(group.rfind('/')))
+      quota = std::min(quota, quota_in(group));
+  }
+  return quota;
+}
+
+}  // namespace
+
+int usable_cores() {
+  double cores = std::thread::hardware_concurrency();
+#ifdef __linux__
+  if (cpu_set_t set; sched_getaffinity(0, sizeof set, &set) == 0) cores = CPU_COUNT(&set);
+#endif
+  return std::max(1, int(std::min(cores, std::round(cgroup_quota()))));
+}
+
+#if defined(__x86_64__)
+
+void relax() { __builtin_ia32_pause(); }
+FlushDenormals::FlushDenormals() : saved_(__builtin_ia32_stmxcsr()) {
+  constexpr unsigned kFlushOutputs = 0x8000, kFlushInputs = 0x40, kMaskTraps = 0x1F80;
+  __builtin_ia32_ldmxcsr(kFlushOutputs | kFlushInputs | kMaskTraps);  // And round to nearest.
+}
+FlushDenormals::~FlushDenormals() { __builtin_ia32_ldmxcsr(unsigned(saved_)); }
+
+#elif defined(__aarch64__)
+
+void relax() { asm volatile("yield"); }
+FlushDenormals::FlushDenormals() {
+  asm volatile("mrs %0, fpcr" : "=r"(saved_));
+  asm volatile("msr fpcr, %0" : : "r"(uint64_t{1} << 24));
+}
+FlushDenormals::~FlushDenormals() { asm volatile("msr fpcr, %0" : : "r"(saved_)); }
+
+#else
+
+void relax() {}
+FlushDenormals::FlushDenormals() = default;
+FlushDenormals::~FlushDenormals() = default;
+
+#endif
+
+}  // namespace fastnmt::cpu

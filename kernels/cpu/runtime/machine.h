@@ -1,0 +1,26 @@
+// What the kernels need from the processor and the operating system, apart from vectors.
+#pragma once
+
+#include <cstdint>
+
+namespace fastnmt::cpu {
+
+// Cores that this process may use, by its affinity and its cgroup's quota.
+int usable_cores();
+
+// One turn of a spin loop.
+void relax();
+
+// Treats denormal numbers as zero on this thread, and restores its flags at the end of the scope.
+// A decaying state would otherwise slow every product down.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  ~FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+
+ private:
+  uint64_t saved_ = 0;
+};
+
+}  // namespace fastnmt::cpu

@@ -1,0 +1,185 @@
+#include "kernels/cpu/runtime/team.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <thread>
+
+#include "kernels/cpu/runtime/machine.h"
+
+namespace fastnmt::cpu {
+namespace {
+
+// Longer than the gaps within a decoding step, and too short to show in an idle process.
+constexpr std::chrono::microseconds kSpinTime{80};
+
+template <class Ready>
+bool spin_until(Ready ready) {
+  if (ready()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 32; ++i) {
+      relax();
+      if (ready()) return true;
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+// One thread's share of a Team::parallel.
+struct Share {
+  const void* task;
+  void (*call)(const void*, int);
+  int first, step, count;
+
+  std::exception_ptr run() const noexcept try {
+    for (int i = first; i < count; i += step) call(task, i);
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+};
+
+}  // namespace
+
+class alignas(64) Worker {
+ public:
+  void post(const Share& share) {
+    share_ = share;
+    announce(kPosted, worker_asleep_);
+  }
+
+  // Waits for the posted share, or does it here if the worker has not started. So a worker that
+  // is asleep or has lost its core holds nobody up.
+  std::exception_ptr collect() {
+    if (take(kIdle)) return share_.run();
+    await(kIdle, owner_asleep_);
+    return std::exchange(error_, nullptr);
+  }
+
+  [[noreturn]] void serve() {
+    const FlushDenormals flush;
+    for (;;) {
+      await(kPosted, worker_asleep_);
+      if (!take(kRunning)) continue;
+      error_ = share_.run();
+      announce(kIdle, owner_asleep_);
+    }
+  }
+
+  std::atomic<bool> borrowed{true};
+
+ private:
+  enum State { kIdle, kPosted, kRunning };
+
+  bool take(State next) {
+    State expected = kPosted;
+    return state_.load() == kPosted && state_.compare_exchange_strong(expected, next);
+  }
+
+  void announce(State state, std::atomic<bool>& asleep) {
+    state_.store(state);
+    if (!asleep.load() || !asleep.exchange(false)) return;
+    { const std::lock_guard lock(mutex_); }
+    changed_.notify_all();
+  }
+
+  // A sleeper spins again when woken, even if it came too late for that share: more will follow.
+  void await(State state, std::atomic<bool>& asleep) {
+    while (!spin_until([&] { return state_.load() == state; })) {
+      std::unique_lock lock(mutex_);
+      asleep.store(true);
+      changed_.wait(lock, [&] { return !asleep.load() || state_.load() == state; });
+      asleep.store(false);
+    }
+  }
+
+  std::atomic<State> state_{kIdle};
+  std::atomic<bool> worker_asleep_{false}, owner_asleep_{false};
+  Share share_{};
+  std::exception_ptr error_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+namespace {
+
+// Never destroyed: its threads are detached, and in a forked child its locks may be held for ever.
+class Pool {
+ public:
+  static Pool& get() {
+    Pool* pool = current_.load();
+    if (pool) return *pool;
+    auto fresh = std::make_unique<Pool>();
+    return current_.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
+  }
+
+  void lend(size_t count, std::vector<Worker*>& to) {
+    const std::lock_guard lock(mutex_);
+    to.reserve(std::min(count, most_));
+    workers_.reserve(most_);
+    for (Worker* worker : workers_)
+      if (to.size() < count && !worker->borrowed.exchange(true)) to.push_back(worker);
+    while (to.size() < count && workers_.size() < most_) {
+      Worker* worker = start();
+      if (!worker) break;
+      workers_.push_back(worker);
+      to.push_back(worker);
+    }
+  }
+
+ private:
+  // Null if the system has no thread to give. Workers leave signals to the host's own threads.
+  static Worker* start() {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    std::unique_ptr<Worker> worker;
+    try {
+      worker = std::make_unique<Worker>();
+      std::thread(&Worker::serve, worker.get()).detach();
+    } catch (const std::exception&) {
+      worker.reset();
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return worker.release();
+  }
+
+  static inline std::atomic<Pool*> current_{nullptr};
+  static inline const int forget_in_child_ =
+      pthread_atfork(nullptr, nullptr, [] { current_.store(nullptr); });
+
+  const size_t most_ = usable_cores() - 1;
+  std::mutex mutex_;
+  std::vector<Worker*> workers_;
+};
+
+}  // namespace
+
+Team::Team(int threads) : wanted_(threads) {
+  if (threads > 1) Pool::get().lend(threads - 1, workers_);
+  if (workers_.empty()) wanted_ = 1;
+}
+
+Team::~Team() {
+  for (Worker* worker : workers_) worker->borrowed.store(false);
+}
+
+void Team::run(int count, const void* task, void (*call)(const void*, int)) {
+  const int used = std::min(count, threads());
+  for (int i = 1; i < used; ++i) workers_[i - 1]->post({task, call, i, used, count});
+  std::exception_ptr error = Share{task, call, 0, used, count}.run();
+  for (int i = 1; i < used; ++i) {
+    if (std::exception_ptr other = workers_[i - 1]->collect(); !error) error = other;
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace fastnmt::cpu

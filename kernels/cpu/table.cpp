@@ -1,0 +1,23 @@
+#include "kernels/cpu/isa.h"
+
+#define FASTNMT_QUOTE(name) #name
+#define FASTNMT_NAME(name) FASTNMT_QUOTE(name)
+
+namespace fastnmt::cpu::FASTNMT_ISA {
+
+extern const Kernels kKernels = {
+    .name = FASTNMT_NAME(FASTNMT_ISA),
+    .panel_columns = kPanelColumns,
+    .sums_pairs_in_16_bits = kSumsPairsIn16Bits,
+    .quantize = quantize,
+    .linear = linear,
+    .gru = gru,
+    .grconv = grconv,
+    .softmax = softmax,
+    .attention = attention,
+    .weighted_sum = weighted_sum,
+    .select = select,
+    .spin = spin,
+};
+
+}  // namespace fastnmt::cpu::FASTNMT_ISA
