@@ -1,0 +1,1 @@
+"""Model files: writing them, exporting PyTorch models to them, importing other toolkits."""

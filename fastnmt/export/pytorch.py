@@ -1,0 +1,68 @@
+"""A PyTorch model to a model file."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, cast
+
+import numpy as np
+from torch import Tensor
+
+from fastnmt.export.model_file import ModelFile
+from fastnmt.models import Seq2Seq
+from fastnmt.ops.recording import Recorder, Symbol
+from fastnmt.text.tokenizer import Tokenizer
+
+
+def export_model(
+    model: Seq2Seq,
+    tokenizers: tuple[Tokenizer, Tokenizer] | None = None,
+    about: Mapping[str, Any] | None = None,
+) -> ModelFile:
+    """The fp32 file for `model`. Without tokenizers it takes only ids, of which 0 is EOS."""
+    tensors = {name: p.detach().float().cpu().numpy() for name, p in model.named_parameters()}
+    manifest: dict[str, Any] = {
+        "config": asdict(model.config),
+        "about": dict(about or {}),
+        "program": record_program(model),
+        "eos": 0,
+        "suppressed": [],
+    }
+    if tokenizers:
+        source, target = tokenizers
+        manifest.update(eos=target.eos, suppressed=target.suppressed())
+        tensors["tokenizer.source"] = np.frombuffer(source.proto, np.uint8)
+        if target.proto != source.proto:
+            tensors["tokenizer.target"] = np.frombuffer(target.proto, np.uint8)
+    return ModelFile(manifest, tensors)
+
+
+def record_program(model: Seq2Seq) -> dict[str, Any]:
+    """Run the model on symbols, which yields the op lists."""
+    recorder = Recorder({id(p): name for name, p in model.named_parameters()})
+    was_training = model.training
+    model.eval()
+    try:
+        lengths = recorder.symbol("lengths")
+        memory, initial = model.encode(recorder.symbol("source"), lengths)
+        encode = recorder.take()
+        previous = [recorder.symbol(f"state{i}") for i in range(len(initial))]
+        step = model.step(model.feed(recorder.symbol("token")), previous, memory, lengths)
+        logits = model.readout(step.features)
+    finally:
+        model.train(was_training)
+    program = {
+        "encode": encode,
+        "step": recorder.take(),
+        "states": [
+            {"name": _name(state), "initial": _name(first), "next": _name(following)}
+            for state, first, following in zip(previous, initial, step.states, strict=True)
+        ],
+        "logits": _name(logits),
+    }
+    if step.attention is not None:
+        program["attention"] = _name(step.attention)
+    return program
+
+
+def _name(value: Tensor) -> str:
+    return cast(Symbol, value).symbol_name

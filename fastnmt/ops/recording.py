@@ -1,0 +1,83 @@
+"""Symbolic values. An operation that receives one records itself instead of computing."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, ParamSpec, cast
+
+from torch import Tensor
+
+from fastnmt.errors import ModelError
+
+P = ParamSpec("P")
+
+
+class Recorder:
+    """Collects op lists. `weight_names` maps the id of each parameter to its name in the file."""
+
+    def __init__(self, weight_names: Mapping[int, str]) -> None:
+        self._weight_names = weight_names
+        self._ops: list[dict[str, Any]] = []
+        self._count = 0
+
+    def symbol(self, name: str) -> Tensor:
+        """A stand-in for a tensor, typed as one so that models need no second signature."""
+        return cast(Tensor, Symbol(self, name))
+
+    def take(self) -> list[dict[str, Any]]:
+        """The operations recorded since the last call."""
+        ops, self._ops = self._ops, []
+        return ops
+
+    def record(self, op: str, arguments: Mapping[str, Any]) -> Tensor:
+        self._count += 1
+        node: dict[str, Any] = {"op": op, "output": f"{op}{self._count}"}
+        for key, value in arguments.items():
+            if value is None or key == "lengths":  # The engine's values know their lengths.
+                continue
+            if isinstance(value, Symbol):
+                node.setdefault("inputs", {})[key] = value.symbol_name
+            elif isinstance(value, Tensor):
+                if id(value) not in self._weight_names:
+                    raise ModelError(f"cannot export {op}: its {key} is not a model parameter")
+                node.setdefault("weights", {})[key] = self._weight_names[id(value)]
+            else:
+                node.setdefault("attributes", {})[key] = value
+        self._ops.append(node)
+        return self.symbol(node["output"])
+
+
+def _refuse(name: str) -> NoReturn:
+    raise ModelError(f"cannot export {name}: models may use only fastnmt.ops.functional")
+
+
+class Symbol:
+    def __init__(self, recorder: Recorder, name: str) -> None:
+        self.recorder = recorder
+        self.symbol_name = name
+
+    @classmethod
+    def __torch_function__(cls, function: Callable[..., Any], *_: Any, **__: Any) -> NoReturn:
+        _refuse(f"torch's {function.__name__}")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        _refuse(f"Tensor.{name}")
+
+
+for _name in "add radd sub rsub mul rmul truediv matmul neg pow getitem bool len".split():
+    setattr(Symbol, f"__{_name}__", property(lambda _, name=_name: _refuse(f"Tensor.__{name}__")))  # type: ignore[misc]
+
+
+def operation(reference: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Make `reference` an engine operation, stored under its own name and argument names."""
+    signature = inspect.signature(reference)
+
+    @functools.wraps(reference)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        if not isinstance(args[0], Symbol):
+            return reference(*args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return args[0].recorder.record(reference.__name__, bound.arguments)
+
+    return call

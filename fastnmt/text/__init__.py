@@ -1,0 +1,1 @@
+"""Reading text, splitting it into sentences and turning it into token ids."""
