@@ -52,7 +52,8 @@ std::vector<Beam::Extension> Beam::best_extensions(const Selection& selection) c
     std::push_heap(heads.begin(), heads.end(), worse);
   };
   for (int row = first_row_; row < first_row_ + std::ssize(live_); ++row) {
-    if (selection.of(row).empty()) fail("the model's logits overflow, or it suppresses every token");
+    if (selection.of(row).empty())
+      fail("the model's logits overflow, or it suppresses every token");
     push(row, 0);
   }
 
@@ -111,7 +112,8 @@ std::vector<Hypothesis> Beam::results() {
   std::vector<Hypothesis> results;
   for (const Path& path : finished_) {
     std::vector<const Link*> links;
-    for (const Link* link = path.last.get(); link; link = link->previous.get()) links.push_back(link);
+    for (const Link* link = path.last.get(); link; link = link->previous.get())
+      links.push_back(link);
     Hypothesis& result = results.emplace_back(Hypothesis{{}, path.log_prob, path.score, {}});
     result.tokens.reserve(links.size());
     result.attention.reserve(links.size() * path.last->attention.size());

@@ -29,7 +29,8 @@ void check_tokens(const Tokens& tokens, const char* side, size_t index, int most
     fail<InputError>(side, " ", index, " has ", tokens.size() - 1, " tokens; the limit is ", most);
   for (const int32_t id : tokens) {
     if (id < 0 || id >= vocabulary)
-      fail<InputError>(side, " ", index, " holds the id ", id, "; ids run from 0 to ", vocabulary - 1);
+      fail<InputError>(side, " ", index, " holds the id ", id, "; ids run from 0 to ",
+                       vocabulary - 1);
   }
 }
 

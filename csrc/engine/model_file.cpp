@@ -151,7 +151,8 @@ void ModelFile::read(int64_t begin, int64_t bytes, void* to) {
 template <class Container>
 Container ModelFile::read_as(const std::string& name, std::string_view type) {
   const Tensor& stored = tensor(name);
-  if (stored.type != type) fail("tensor ", name, " has the type ", stored.type, "; expected ", type);
+  if (stored.type != type)
+    fail("tensor ", name, " has the type ", stored.type, "; expected ", type);
   Container data(stored.bytes / sizeof(typename Container::value_type), 0);
   read(stored.begin, stored.bytes, data.data());
   return data;
@@ -176,7 +177,8 @@ Matrix ModelFile::read_matrix(const std::string& name, Precision precision) {
   if (stored.type == "I8") {
     matrix.integers = read_as<std::vector<int8_t>>(name, "I8");
     matrix.scales = read_floats(name + std::string(kScaleSuffix));
-    if (std::ssize(matrix.scales) != matrix.rows) fail("tensor ", name, " needs a scale for each row");
+    if (std::ssize(matrix.scales) != matrix.rows)
+      fail("tensor ", name, " needs a scale for each row");
   } else {
     matrix.values = read_floats(name);
   }

@@ -51,7 +51,8 @@ class Reader {
   Reader(const ModelFile& file, Program& program) : file_(file), program_(program) {}
 
   int define(const std::string& name, Shape shape) {
-    if (!values_.emplace(name, program_.shapes.size()).second) fail("'", name, "' is defined twice");
+    if (!values_.emplace(name, program_.shapes.size()).second)
+      fail("'", name, "' is defined twice");
     program_.shapes.push_back(shape);
     return int(program_.shapes.size()) - 1;
   }

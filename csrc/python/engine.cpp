@@ -79,8 +79,9 @@ void bind_engine(py::module_& module) {
       .def_property_readonly("precision",
                              [](const ModelFile& file) { return name_of(file.stored_precision()); })
       .def("__contains__", &ModelFile::contains)
-      .def("read_bytes",
-           [](ModelFile& file, const std::string& name) { return py::bytes(file.read_bytes(name)); });
+      .def("read_bytes", [](ModelFile& file, const std::string& name) {
+        return py::bytes(file.read_bytes(name));
+      });
 
   py::class_<Results>(module, "Results")
       .def("hypotheses", to_python)

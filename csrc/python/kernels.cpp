@@ -68,7 +68,10 @@ struct Weight {
       return;
     }
     check("scales", *scales, {weight.shape(0)});
-    matrix = {int(weight.shape(0)), int(weight.shape(1)), {}, copy_of(Array<int8_t>(weight)),
+    matrix = {int(weight.shape(0)),
+              int(weight.shape(1)),
+              {},
+              copy_of(Array<int8_t>(weight)),
               copy_of(*scales)};
   }
 
@@ -89,7 +92,8 @@ class Runner {
     Floats out({rows, width});
     Linear(kernels_, weight.matrix, weight.bias)
         .run(Call(threads_).context, in, rows,
-             addend ? rows_of("addend", *addend, rows, width) : ConstRows{}, activation, rows_of(out));
+             addend ? rows_of("addend", *addend, rows, width) : ConstRows{}, activation,
+             rows_of(out));
     return out;
   }
 

@@ -16,9 +16,8 @@ constexpr int kSumRows = kFloatSums / 2 < 8 ? kFloatSums / 2 : 8;
 // Writes f(x), then zeros up to attention_stride(width).
 template <class F>
 void map_padded(const float* x, int width, float* out, F f) {
-  for_vectors(0, width, [&](int i, auto lanes) {
-    store(out + i, lanes.or_else(f(lanes.get(x + i)), 0));
-  });
+  for_vectors(0, width,
+              [&](int i, auto lanes) { store(out + i, lanes.or_else(f(lanes.get(x + i)), 0)); });
   for (int i = divide_up(width, kLanes) * kLanes; i < attention_stride(width); i += kLanes)
     store(out + i, Vec{});
 }
@@ -42,7 +41,8 @@ float sum_of_fractions(const float* v, const float* q, const float* k, int size)
 
 bool can_factor(const float* query, int width) {
   Vec largest{};
-  for_vectors(0, width, [&](int i, auto lanes) { largest = max(abs(lanes.get(query + i)), largest); });
+  for_vectors(0, width,
+              [&](int i, auto lanes) { largest = max(abs(lanes.get(query + i)), largest); });
   return max_of(largest) <= kLargestFactoredQuery;
 }
 
@@ -79,7 +79,8 @@ void weighted_sum_tile(const WeightedSumArgs& args, int first_row) {
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kRows * kVectors; ++i)
-      lanes.put(out[i / kVectors] + column + i % kVectors * kLanes, sums[i / kVectors][i % kVectors]);
+      lanes.put(out[i / kVectors] + column + i % kVectors * kLanes,
+                sums[i / kVectors][i % kVectors]);
   };
   int column = 0;
   for (; column + 2 * kLanes <= args.width; column += 2 * kLanes)

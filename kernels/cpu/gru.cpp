@@ -15,7 +15,8 @@ struct Row {
 // Runs body(row, i, lanes) over the units. Each has `gates` packed columns, and a block has
 // `block_units`. Rows that share a state share its product, unless `x` has a row for each.
 template <class Body>
-void for_units(const GruArgs& args, Range units, int gates, int block_units, bool shared, Body body) {
+void for_units(const GruArgs& args, Range units, int gates, int block_units, bool shared,
+               Body body) {
   const Range columns{units.begin * gates, units.end * gates};
   for_blocks(args.x, args.weight, columns, block_units * gates, [&](const Block& block) {
     const int first = block.columns.begin / gates;
@@ -52,16 +53,18 @@ void gru(const GruArgs& args, Range units) {
   };
   switch (args.stage) {
     case GruStage::kResetAfter:
-      return for_units(args, units, 3, kColumnGrain, shared, [&](const Row& row, int i, auto lanes) {
-        const Vec u_n = load(row.sums + 2 * kColumnGrain + i);
-        const Vec n = tanh(fma(reset(row, i, lanes), u_n, lanes.get(row.x_n + i)));
-        lanes.put(row.out + i, blend(update(row, i, lanes), lanes.get(row.h + i), n));
-      });
+      return for_units(
+          args, units, 3, kColumnGrain, shared, [&](const Row& row, int i, auto lanes) {
+            const Vec u_n = load(row.sums + 2 * kColumnGrain + i);
+            const Vec n = tanh(fma(reset(row, i, lanes), u_n, lanes.get(row.x_n + i)));
+            lanes.put(row.out + i, blend(update(row, i, lanes), lanes.get(row.h + i), n));
+          });
     case GruStage::kGates:
-      return for_units(args, units, 2, kColumnGrain, shared, [&](const Row& row, int i, auto lanes) {
-        lanes.put(row.out + i, reset(row, i, lanes) * lanes.get(row.h + i));
-        lanes.put(row.z + i, update(row, i, lanes));
-      });
+      return for_units(args, units, 2, kColumnGrain, shared,
+                       [&](const Row& row, int i, auto lanes) {
+                         lanes.put(row.out + i, reset(row, i, lanes) * lanes.get(row.h + i));
+                         lanes.put(row.z + i, update(row, i, lanes));
+                       });
     case GruStage::kCandidate:
       return for_units(args, units, 1, kBlockColumns, false, [](const Row& row, int i, auto lanes) {
         const Vec n = tanh(lanes.get(row.x_n + i) + load(row.sums + i));

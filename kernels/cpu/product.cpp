@@ -130,7 +130,8 @@ class Product {
     const int slices = divide_up(weight_.depth, kSliceWords);
     for (int pass = 0; pass < weight_.passes; ++pass) {
       for (int i = 0; i < slices; ++i) {
-        const Range words = slices == 1 ? Range{0, weight_.depth} : part_of(weight_.depth, i, slices);
+        const Range words =
+            slices == 1 ? Range{0, weight_.depth} : part_of(weight_.depth, i, slices);
         sweep(words, pass * weight_.depth + words.begin);
       }
     }

@@ -14,7 +14,8 @@ void offer_block(const float* logits, Range columns, const uint8_t* banned, Shor
     const float* grain = logits + (first - columns.begin);
     const Vec floor = splat(shortlist.floor);
     uint32_t above = 0;
-    for (int i = 0; i < kColumnGrain; i += kLanes) above |= greater_bits(load(grain + i), floor) << i;
+    for (int i = 0; i < kColumnGrain; i += kLanes)
+      above |= greater_bits(load(grain + i), floor) << i;
     for (; above; above &= above - 1) {
       const int i = __builtin_ctz(above);
       if (grain[i] > shortlist.floor && !banned[first + i]) shortlist.offer({grain[i], first + i});

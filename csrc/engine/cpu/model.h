@@ -11,7 +11,8 @@ class CpuModel {
  public:
   using Operation = std::function<void(Frame&)>;
 
-  CpuModel(const Program& program, ModelFile& file, Precision precision, const cpu::Kernels& kernels);
+  CpuModel(const Program& program, ModelFile& file, Precision precision,
+           const cpu::Kernels& kernels);
 
   const Program& program() const { return program_; }
   const cpu::Kernels& kernels() const { return kernels_; }

@@ -18,19 +18,21 @@ int64_t pairs_in(std::span<const Reading> readings) {
 }  // namespace
 
 void additive_attention(const Kernels& kernels, Context& context, ConstRows queries,
-                        std::span<const Reading> readings, std::span<const float> vector, Rows out) {
+                        std::span<const Reading> readings, std::span<const float> vector,
+                        Rows out) {
   const int rows = readings.back().rows.end, width = int(vector.size());
   const int64_t work = pairs_in(readings) * width;
   context.multiply_adds += work;
   const int parts = context.team->parts(rows, work * kTermCost);
-  const Rows scratch = context.floats[0].rows(parts, (kQueriesAtOnce + 2) * attention_stride(width));
+  const Rows scratch =
+      context.floats[0].rows(parts, (kQueriesAtOnce + 2) * attention_stride(width));
   context.team->split(rows, 1, parts, [&](Range mine, int part) {
     for (const Reading& reading : readings) {
       const int end = std::min(mine.end, reading.rows.end);
       for (int row = std::max(mine.begin, reading.rows.begin); row < end; row += kQueriesAtOnce) {
         kernels.attention({queries, reading.memory, vector.data(), row,
-                           std::min(kQueriesAtOnce, end - row), reading.tokens, width, scratch[part],
-                           out});
+                           std::min(kQueriesAtOnce, end - row), reading.tokens, width,
+                           scratch[part], out});
       }
     }
   });

@@ -2,13 +2,16 @@
 
 namespace fastnmt::cpu {
 
-Gru::Gru(const Kernels& kernels, const Matrix& weight, std::span<const float> bias, bool reset_after)
+Gru::Gru(const Kernels& kernels, const Matrix& weight, std::span<const float> bias,
+         bool reset_after)
     : gates_(kernels, weight, bias, {0, (reset_after ? 3 : 2) * weight.columns},
              reset_after ? 3 : 2) {
-  if (!reset_after) candidate_.emplace(kernels, weight, bias, Range{2 * weight.columns, weight.rows});
+  if (!reset_after)
+    candidate_.emplace(kernels, weight, bias, Range{2 * weight.columns, weight.rows});
 }
 
-void Gru::step(Context& context, ConstRows gates, const SharedRows& state, int rows, Rows out) const {
+void Gru::step(Context& context, ConstRows gates, const SharedRows& state, int rows,
+               Rows out) const {
   const int width = gates_.units();
   const auto run_stage = [&](GruStage stage, const Packed& weight, ConstRows x, int x_rows,
                              Rows update, Rows to) {
@@ -32,7 +35,8 @@ void Gru::step(Context& context, ConstRows gates, const SharedRows& state, int r
   run_stage(GruStage::kCandidate, *candidate_, reset, rows, update, out);
 }
 
-void Gru::run(Context& context, ConstRows gates, Sentences sentences, bool reverse, Rows out) const {
+void Gru::run(Context& context, ConstRows gates, Sentences sentences, bool reverse,
+              Rows out) const {
   float* zeros = context.floats[2].reserve(gates_.units());
   std::fill_n(zeros, gates_.units(), 0.0f);
   int32_t* inputs = context.indices[0].reserve(sentences.size());

@@ -6,8 +6,8 @@
 
 namespace fastnmt::cpu {
 
-Packed::Packed(const Kernels& kernels, const Matrix& weight, std::span<const float> bias, Range rows,
-               int gates)
+Packed::Packed(const Kernels& kernels, const Matrix& weight, std::span<const float> bias,
+               Range rows, int gates)
     : kernels_(&kernels),
       inputs_(weight.columns),
       units_((rows.end - rows.begin) / gates),

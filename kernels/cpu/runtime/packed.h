@@ -23,7 +23,8 @@ class Packed {
   // `x` in this matrix's precision. Valid until the context prepares another.
   Operand prepare(Context& context, ConstRows x, int rows) const;
 
-  // Counts a product of `rows` rows, and says how many parts it is worth, in steps of `grain` units.
+  // Counts a product of `rows` rows, and says how many parts it is worth, in steps of `grain`
+  // units.
   int plan(Context& context, int rows, int grain) const;
 
   // Calls task(units) on the context's threads, for a product of `rows` rows.

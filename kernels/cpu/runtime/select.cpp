@@ -16,7 +16,8 @@ double log_sum_exp(const float* partials, int segments) {
   float maximum = -kInfinity;
   for (int i = 0; i < segments; ++i) maximum = std::max(maximum, partials[2 * i]);
   double sum = 0;
-  for (int i = 0; i < segments; ++i) sum += partials[2 * i + 1] * std::exp(partials[2 * i] - maximum);
+  for (int i = 0; i < segments; ++i)
+    sum += partials[2 * i + 1] * std::exp(partials[2 * i] - maximum);
   return maximum + std::log(sum);
 }
 

@@ -9,8 +9,8 @@
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <utility>
 #include <thread>
+#include <utility>
 
 #include "kernels/cpu/runtime/machine.h"
 
@@ -87,7 +87,9 @@ class alignas(64) Worker {
   void announce(State state, std::atomic<bool>& asleep) {
     state_.store(state);
     if (!asleep.load() || !asleep.exchange(false)) return;
-    { const std::lock_guard lock(mutex_); }
+    {
+      const std::lock_guard lock(mutex_);
+    }
     changed_.notify_all();
   }
 

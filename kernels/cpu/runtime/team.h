@@ -32,11 +32,14 @@ class Team {
     return int(std::clamp<int64_t>(work / kLeastWork, 1, std::max(1, std::min(units, wanted_))));
   }
 
-  // Calls task(range, part) for `parts` ranges that cover [0, size) and begin at multiples of `grain`.
+  // Calls task(range, part) for `parts` ranges that cover [0, size) and begin at multiples of
+  // `grain`.
   template <class Task>
   void split(int size, int grain, int parts, const Task& task) {
     const int64_t units = (int64_t{size} + grain - 1) / grain;
-    const auto bound = [&](int i) { return int(std::min<int64_t>(units * i / parts * grain, size)); };
+    const auto bound = [&](int i) {
+      return int(std::min<int64_t>(units * i / parts * grain, size));
+    };
     parallel(parts, [&](int i) { task(Range{bound(i), bound(i + 1)}, i); });
   }
 
