@@ -11,6 +11,10 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write to a temporary name beside `path`, and rename it if the block succeeds."""
+    if path.exists() and not path.is_file():  # A device or a pipe has nothing to keep.
+        with path.open("wb") as device:
+            yield device
+        return
     path = path.resolve()  # Replace what a link points at, and keep the link.
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:

@@ -7,3 +7,12 @@ class InputError(ValueError):
 
 class ModelError(InputError):
     """A model cannot be loaded, exported or converted."""
+
+
+class TooLongError(InputError):
+    """Some sentences are over the limit. `indices` lists all of them, and nothing was computed."""
+
+    def __init__(self, message: str, indices: tuple[int, ...] = (), reason: str = "") -> None:
+        super().__init__(message)
+        self.indices = indices
+        self.reason = reason  # The message without its subject.

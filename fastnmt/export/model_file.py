@@ -1,4 +1,4 @@
-"""The model file's contents, and writing them. The engine is the reader; see docs/model-file.md."""
+"""The model file's contents, in memory. docs/model-file.md describes the format."""
 
 import json
 import zlib
@@ -10,9 +10,12 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from fastnmt import _native
 from fastnmt.atomic import replacing
+from fastnmt.errors import InputError
+from fastnmt.stored import ModelPath, locate, open_model
 
-FORMAT_VERSION = 1
+_SCALE = ".scale"
 
 
 @dataclass
@@ -20,10 +23,31 @@ class ModelFile:
     manifest: dict[str, Any]
     tensors: dict[str, NDArray[Any]]
 
+    @classmethod
+    def load(cls, model: ModelPath) -> "ModelFile":
+        with open_model(model) as file:
+            manifest = json.loads(file.manifest)
+        tensors = safetensors.numpy.load_file(locate(model))
+        del tensors["checksum"]
+        return cls(manifest, tensors)
+
+    def with_precision(self, precision: str) -> "ModelFile":
+        """Convert the matrices, just as the engine does when it is asked for this precision."""
+        if precision not in ("fp32", "int8"):
+            raise InputError(f"precision is {precision!r}; it must be fp32 or int8")
+        tensors = dict(self.tensors)
+        for name, tensor in self.tensors.items():
+            if precision == "int8" and tensor.dtype == np.float32 and tensor.ndim == 2:
+                tensors[name], tensors[name + _SCALE] = _native.quantize(tensor)
+            elif precision == "fp32" and tensor.dtype == np.int8:
+                tensors[name] = tensor * tensors.pop(name + _SCALE)[:, None]
+        return ModelFile(dict(self.manifest), tensors)
+
     def save(self, path: Path) -> None:
+        manifest = {**self.manifest, "format_version": _native.FORMAT_VERSION}
         data = safetensors.numpy.save(
             {**self.tensors, "checksum": np.zeros(4, np.uint8)},
-            metadata={"fastnmt": json.dumps({**self.manifest, "format_version": FORMAT_VERSION})},
+            metadata={"fastnmt": json.dumps(manifest)},
         )
         header_end = 8 + int.from_bytes(data[:8], "little")
         at = header_end + json.loads(data[8:header_end])["checksum"]["data_offsets"][0]

@@ -1,15 +1,17 @@
-"""A PyTorch model to a model file."""
+"""A PyTorch model to a model file, and back."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fastnmt.export.model_file import ModelFile
-from fastnmt.models import Seq2Seq
+from fastnmt.models import ModelConfig, Seq2Seq
 from fastnmt.ops.recording import Recorder, Symbol
+from fastnmt.stored import ModelPath
 from fastnmt.text.tokenizer import Tokenizer
 
 
@@ -19,7 +21,9 @@ def export_model(
     about: Mapping[str, Any] | None = None,
 ) -> ModelFile:
     """The fp32 file for `model`. Without tokenizers it takes only ids, of which 0 is EOS."""
-    tensors = {name: p.detach().float().cpu().numpy() for name, p in model.named_parameters()}
+    tensors = {
+        name: p.detach().float().cpu().contiguous().numpy() for name, p in model.named_parameters()
+    }
     manifest: dict[str, Any] = {
         "config": asdict(model.config),
         "about": dict(about or {}),
@@ -34,6 +38,16 @@ def export_model(
         if target.proto != source.proto:
             tensors["tokenizer.target"] = np.frombuffer(target.proto, np.uint8)
     return ModelFile(manifest, tensors)
+
+
+def load_model(path: ModelPath = None) -> Seq2Seq:
+    """A stored model as a PyTorch module, in fp32 and evaluation mode."""
+    file = ModelFile.load(path).with_precision("fp32")
+    with torch.random.fork_rng([]):
+        model = Seq2Seq(ModelConfig(**file.manifest["config"]))
+    for name, parameter in model.named_parameters():
+        parameter.data = torch.from_numpy(file.tensors[name])
+    return model.eval()
 
 
 def record_program(model: Seq2Seq) -> dict[str, Any]:

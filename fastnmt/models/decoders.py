@@ -32,7 +32,9 @@ class Decoder(nn.Module):
     def start(self, encoded: Tensor, lengths: Tensor) -> Encoded:
         raise NotImplementedError
 
-    def step(self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor) -> Step:
+    def step(
+        self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor
+    ) -> Step:
         raise NotImplementedError
 
     def readout(self, features: list[Tensor]) -> Tensor:
@@ -61,7 +63,9 @@ class ConditionalGruDecoder(Decoder):
         state = self.initial(ops.mean(encoded, lengths), activation="tanh")
         return Encoded(list(ops.split(self.memory(encoded), self.memory_sizes)), [state])
 
-    def step(self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor) -> Step:
+    def step(
+        self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor
+    ) -> Step:
         keys, values = memory
         token_gates, token_readout = ops.split(fed, self.uses)
         state = self.first.step(token_gates, states[0])
@@ -92,7 +96,9 @@ class ChoDecoder(Decoder):
     def start(self, encoded: Tensor, lengths: Tensor) -> Encoded:
         return Encoded([self.memory(encoded)], [self.initial(encoded, activation="tanh")])
 
-    def step(self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor) -> Step:
+    def step(
+        self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor
+    ) -> Step:
         gates, rest = ops.split(ops.add(fed, ops.broadcast(memory[0], like=fed)), self.uses)
         state = self.cell.step(gates, states[0])
         return Step([state], [state, rest], None)

@@ -50,8 +50,8 @@ class GrConvEncoder(Encoder):
         self.size = config.encoder_size
         self.hard = config.hard_gates
         self.leaves = Linear(config.embedding_size, self.size)
-        merge = orthogonal_blocks(2, self.size, gain=0.4)
-        self.weight = nn.Parameter(torch.cat([merge, 0.01 * torch.randn(6, self.size)]))
+        merge = orthogonal_blocks(2, self.size, gain=0.4).T
+        self.weight = nn.Parameter(torch.cat([merge, 0.01 * torch.randn(3, 2 * self.size)]))
         self.bias = nn.Parameter(torch.zeros(self.size + 3))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:

@@ -37,7 +37,9 @@ class Seq2Seq(nn.Module):
         """The part of a step that needs only the previous token, so training does it at once."""
         return self.decoder.feed.forward(self._drop(ops.embed(tokens, self.target_embedding)))
 
-    def step(self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor) -> Step:
+    def step(
+        self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor
+    ) -> Step:
         return self.decoder.step(fed, states, memory, lengths)
 
     def readout(self, features: list[Tensor]) -> Tensor:

@@ -144,18 +144,17 @@ def gru(
 def grconv_level(nodes: Tensor, weight: Tensor, bias: Tensor, *, hard: bool) -> Tensor:
     """Merge each pair of neighbours: (sentences, n, D) to (sentences, n - 1, D).
 
-    `weight` (2D + 6, D) stacks Wl, Wr, Gl and Gr, and `bias` (D + 3,) stacks b and bg. The gates
-    weigh the new value, the left child and the right child. `hard` keeps only the largest, with
-    straight-through gradients.
+    `weight` (D + 3, 2D) and `bias` (D + 3,) take both children to the new value and to three
+    gates, which weigh the new value, the left child and the right child. `hard` keeps only the
+    largest, with straight-through gradients.
     """
-    size = nodes.shape[-1]
-    w_left, w_right, g_left, g_right = torch.split(linear(nodes, weight), [size, size, 3, 3], -1)
-    new = torch.relu(w_left[:, :-1] + w_right[:, 1:] + bias[:size])
-    gates = torch.softmax(g_left[:, :-1] + g_right[:, 1:] + bias[size:], dim=-1)
+    left, right = nodes[:, :-1], nodes[:, 1:]
+    new, gates = torch.split(linear(concat(left, right), weight, bias), [nodes.shape[-1], 3], -1)
+    gates = torch.softmax(gates, dim=-1)
     if hard:
         gates = torch.nn.functional.one_hot(gates.argmax(dim=-1), 3) + (gates - gates.detach())
     keep_new, keep_left, keep_right = gates.chunk(3, dim=-1)
-    return keep_new * new + keep_left * nodes[:, :-1] + keep_right * nodes[:, 1:]
+    return keep_new * torch.relu(new) + keep_left * left + keep_right * right
 
 
 @operation

@@ -64,7 +64,21 @@ class Symbol:
         _refuse(f"Tensor.{name}")
 
 
-for _name in "add radd sub rsub mul rmul truediv matmul neg pow getitem bool len".split():
+for _name in [
+    "add",
+    "radd",
+    "sub",
+    "rsub",
+    "mul",
+    "rmul",
+    "truediv",
+    "matmul",
+    "neg",
+    "pow",
+    "getitem",
+    "bool",
+    "len",
+]:
     setattr(Symbol, f"__{_name}__", property(lambda _, name=_name: _refuse(f"Tensor.__{name}__")))  # type: ignore[misc]
 
 

@@ -4,13 +4,17 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from pathlib import Path
 
 from fastnmt.errors import InputError
 
 # Undecodable bytes arrive as lone surrogates. NUL is what UTF-16 looks like when read as UTF-8.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+def is_gzip(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() == ".gz"
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
@@ -27,11 +31,12 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
             "such as --encoding latin-1 or --encoding utf-16"
         )
 
-    opener = gzip.open if path and path.suffix.lower() == ".gz" else io.open
+    opener = gzip.open if is_gzip(path) else open
     try:
-        with opener(
-            path or "/dev/stdin", "rt", encoding=encoding, errors="surrogateescape", newline="\n"
-        ) as file:
+        with (
+            opener(path, "rb") if path else open(0, "rb", closefd=False) as raw,
+            io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline="\n") as file,
+        ):
             for number, line in enumerate(file, 1):
                 if _NOT_TEXT.search(line):
                     raise not_text(number)
@@ -47,10 +52,27 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
 def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[str]]:
     """Read files that must have the same number of lines."""
     files = [list(read_lines(path, encoding)) for path in paths]
-    for path, lines in zip(paths, files, strict=True):
-        if len(lines) != len(files[0]):
+    check_aligned(zip(paths, files, strict=True))
+    return files
+
+
+def check_aligned(files: Iterable[tuple[Path, Sized]]) -> None:
+    (first, wanted), *others = ((path, len(lines)) for path, lines in files)
+    for path, count in others:
+        if count != wanted:
             raise InputError(
-                f"{paths[0]} has {len(files[0]):,} lines but {path} has {len(lines):,}; "
+                f"{first} has {wanted:,} lines but {path} has {count:,}; "
                 "they must match line for line"
             )
-    return files
+
+
+def read_pairs(path: Path, encoding: str = "utf-8") -> list[list[str]]:
+    """The first two columns of a tab-separated file. A blank line is an empty pair."""
+    sources, targets = [], []
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if line.strip() and "\t" not in line:
+            raise InputError(f"{path}, line {number}: no tab between the source and the target")
+        source, target, *_ = f"{line}\t".split("\t")
+        sources.append(source)
+        targets.append(target)
+    return [sources, targets]

@@ -4,10 +4,21 @@ import io
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import sentencepiece
 
 from fastnmt.errors import InputError, ModelError
+
+# Characters for each token of a limit. Such a start is enough to refuse a huge text by.
+_GLANCE = 64
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{text[:60]!a} is not valid Unicode; check its encoding") from None
 
 
 class Tokenizer:
@@ -29,17 +40,27 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Token ids, ending with EOS."""
-        return [*self._processor.encode(text), self.eos]
+        return [*self._processor.encode(_utf8(text)), self.eos]
+
+    def encode_within(self, text: str, limit: int) -> list[int] | None:
+        """`encode`, or None if there are more than `limit` tokens before the EOS."""
+        glance = _GLANCE * limit
+        if len(text) > glance and len(self.encode(text[:glance])) > 2 * limit:
+            return None
+        ids = self.encode(text)
+        return ids if len(ids) <= limit + 1 else None
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode(ids)) if ids else ""
 
-    def pieces(self, ids: Sequence[int]) -> list[str]:
-        return [self._processor.id_to_piece(i) for i in ids]
+    @cached_property
+    def pieces(self) -> list[str]:
+        """By id."""
+        return list(self._processor.id_to_piece(list(range(len(self)))))
 
     def normalize(self, text: str) -> str:
         """The text as `encode` sees it."""
-        return str(self._processor.normalize(text)).replace("▁", " ").strip(" ")
+        return str(self._processor.normalize(_utf8(text)), "utf-8").replace("▁", " ").strip(" ")
 
     def suppressed(self) -> list[int]:
         """Ids that search must not choose: UNK, and the bytes that decode to control characters."""

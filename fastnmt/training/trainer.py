@@ -16,11 +16,11 @@ from fastnmt.errors import InputError
 from fastnmt.export.pytorch import export_model
 from fastnmt.models import ModelConfig, Seq2Seq
 from fastnmt.ops.functional import NO_TOKEN
+from fastnmt.stored import MODEL_NAME
 from fastnmt.text.tokenizer import learn_tokenizer
 from fastnmt.training import data
 from fastnmt.training.settings import TrainingSettings
 
-MODEL_NAME = "model.safetensors"
 _WARM_UP = 0.03  # The share of training over which the rate rises. It then falls linearly to zero.
 _FEWEST_BATCHES = 20  # In an epoch, so that a small corpus still gets enough updates.
 

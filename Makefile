@@ -1,0 +1,45 @@
+# Everything is set up in .venv on first use.
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find kernels csrc -name '*.cpp' -o -name '*.h')
+
+# Through the environment and unexpanded, so that neither make nor the shell interprets it.
+TEXT ?= Where is the station? I would like a cup of coffee.
+override TEXT := $(value TEXT)
+export TEXT
+
+.PHONY: run test bench lint format
+
+run: .venv/built
+	@$(BIN)/fastnmt translate -- "$$TEXT"
+
+test: .venv/tools .venv/built
+	$(BIN)/pytest
+
+bench: .venv/tools .venv/built
+	$(BIN)/pytest bench
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/mypy
+
+format: .venv/tools
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(NATIVE)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/tools: requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) | $(BIN)/pip
+	@echo "Compiling fastnmt; this takes a minute or two." >&2
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.NOTPARALLEL:

@@ -1,0 +1,3 @@
+from fastnmt.cli import main
+
+main()

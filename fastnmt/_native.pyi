@@ -1,0 +1,100 @@
+"""The C++ extension; see csrc/python."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Ids: TypeAlias = Sequence[Sequence[int]]
+# Ids, log-probability, score, and attention as float32 bytes.
+Hypothesis: TypeAlias = tuple[list[int], float, float, bytes]
+
+FORMAT_VERSION: int
+
+def instruction_sets() -> list[str]: ...
+def usable_cores() -> int: ...
+def quantize(weight: Floats) -> tuple[NDArray[np.int8], Floats]: ...
+
+class ModelReader:
+    manifest: str
+    parameters: int
+    precision: str
+    def __init__(self, path: bytes | str) -> None: ...
+    def __contains__(self, name: str) -> bool: ...
+    def read_bytes(self, name: str) -> bytes: ...
+
+class Results:
+    rows: int
+    multiply_adds: int
+    def hypotheses(self) -> list[list[Hypothesis]]: ...
+
+class Engine:
+    precision: str
+    threads: int
+    isa: str
+    eos: int
+    source_vocabulary: int
+    target_vocabulary: int
+    most_source_tokens: int
+    most_target_tokens: int
+    def __init__(
+        self,
+        file: ModelReader,
+        precision: str | None = None,
+        threads: int | None = None,
+        isa: str = "",
+    ) -> None: ...
+    def search(
+        self,
+        sources: Ids,
+        *,
+        beam_size: int = 5,
+        n_best: int = 1,
+        length_penalty: float = 1.0,
+        min_length: int = 0,
+        max_length: int = 0,
+        attention: bool = False,
+        progress: Callable[[int], object] | None = None,
+    ) -> Results: ...
+    def score(
+        self, sources: Ids, targets: Ids, progress: Callable[[int], object] | None = None
+    ) -> list[float]: ...
+
+class Activation(Enum):
+    none = 0
+    tanh = 1
+    relu = 2
+    sigmoid = 3
+
+class Weight:
+    def __init__(
+        self, weight: Floats | NDArray[np.int8], bias: Floats, scales: Floats | None = None
+    ) -> None: ...
+
+class Kernels:
+    def __init__(self, isa: str = "", threads: int = 1) -> None: ...
+    def linear(
+        self, x: Floats, weight: Weight, addend: Floats | None = None, activation: Activation = ...
+    ) -> Floats: ...
+    def gru_cell(
+        self, gates: Floats, state: Floats, weight: Weight, reset_after: bool
+    ) -> Floats: ...
+    def gru(
+        self,
+        gates: Floats,
+        lengths: Sequence[int],
+        weight: Weight,
+        reset_after: bool,
+        reverse: bool,
+    ) -> Floats: ...
+    def grconv(self, x: Floats, lengths: Sequence[int], weight: Weight, hard: bool) -> Floats: ...
+    def attention(
+        self, query: Floats, keys: Floats, vector: Floats, values: Floats
+    ) -> tuple[Floats, Floats]: ...
+    def select(
+        self, x: Floats, weight: Weight, k: int, banned: Sequence[int], forced: Sequence[int]
+    ) -> list[list[tuple[int, float]]]: ...
+    def peak(self, precision: str) -> float: ...

@@ -1,0 +1,53 @@
+"""The `fastnmt` command. Each command imports what it needs when it runs, to start quickly."""
+
+from typing import Annotated
+
+import typer
+
+import fastnmt
+from fastnmt.cli import evaluate, models, train, translate
+from fastnmt.cli.console import report
+from fastnmt.errors import InputError
+
+# The extra that installs each optional module.
+_EXTRAS = {"torch": "torch", "yaml": "torch", "sacrebleu": "evaluate"}
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(translate.translate)
+app.command()(evaluate.score)
+app.command()(evaluate.evaluate)
+app.command()(train.train)
+app.command()(models.info)
+app.command()(models.export)
+app.add_typer(models.convert, name="convert")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fastnmt {fastnmt.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Translate with recurrent networks, fast. Try: fastnmt translate "Where is the station?" """
+
+
+def main() -> None:
+    try:
+        app(prog_name="fastnmt")
+    except InputError as error:
+        report(f"error: {error}")
+    except OSError as error:
+        report(
+            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
+        )
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        report(f"error: this needs {error.name}: pip install 'fastnmt[{_EXTRAS[error.name]}]'")
+    raise SystemExit(1)

@@ -1,0 +1,110 @@
+"""`fastnmt score` and `fastnmt evaluate`."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fastnmt.cli import options
+from fastnmt.cli.batches import MOST_LINES, skipping_long
+from fastnmt.cli.console import progress_bar, refuse_overwriting, writing
+from fastnmt.cli.translate import Job
+from fastnmt.errors import InputError
+from fastnmt.text.corpus import check_aligned, read_lines, read_pairs
+from fastnmt.translator import Translator
+
+
+def score(
+    source: options.Source = None,
+    target: options.Target = None,
+    pairs: options.Pairs = None,
+    model: options.Model = None,
+    output: options.Output = None,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Print log p(target | source) for each line."""
+    sources, targets = options.read_parallel(source, target, pairs, encoding)
+    translator = Translator(model, precision=precision, threads=threads)
+    refuse_overwriting(output, translator.path, source, target, pairs)
+    skipped = False
+    with writing(output) as write, progress_bar("Scoring", len(sources)) as show:
+        for start in range(0, len(sources), MOST_LINES):
+
+            def work(kept: Sequence[int], start: int = start) -> list[float]:
+                return translator.score(
+                    [sources[start + i] for i in kept],
+                    [targets[start + i] for i in kept],
+                    progress=lambda done: show(start + done),
+                )
+
+            scores = skipping_long(work, range(start + 1, len(sources) + 1)[:MOST_LINES])
+            skipped |= None in scores
+            write("" if value is None else f"{value:.6f}" for value in scores)
+    raise typer.Exit(skipped)
+
+
+def evaluate(
+    source: options.Source = None,
+    reference: Annotated[
+        list[Path] | None,
+        typer.Option("--reference", "--target", "-r", help="Right translations. May be repeated."),
+    ] = None,
+    pairs: options.Pairs = None,
+    hypothesis: Annotated[
+        Path | None, typer.Option(help="Evaluate these translations, and run no model.")
+    ] = None,
+    model: options.Model = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Keep the translations here.")
+    ] = None,
+    beam_size: options.BeamSize = 5,
+    length_penalty: options.LengthPenalty = 1.0,
+    tokenize: Annotated[
+        str | None,
+        typer.Option(
+            help="BLEU's: 13a, zh, intl, char or none.", show_default="13a; zh for Chinese"
+        ),
+    ] = None,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    encoding: options.Encoding = "utf-8",
+    as_json: options.Json = False,
+) -> None:
+    """Translate a test set, and print sacreBLEU's BLEU and chrF with their signatures."""
+    from fastnmt.metrics import choose_tokenizer, corpus_metrics
+
+    if (source and pairs) or not (pairs or (reference and (source or hypothesis))):
+        raise InputError("give --pairs, or --reference with --source or --hypothesis")
+    if hypothesis and (model or output):
+        raise InputError("--hypothesis evaluates existing translations; leave out -m and -o")
+    paths = [path for path in (hypothesis, source, *(reference or [])) if path]
+    files = {path: list(read_lines(path, encoding)) for path in paths}
+    references = [files[path] for path in reference or []]
+    if pairs:
+        files[pairs], targets = read_pairs(pairs, encoding)
+        references.insert(0, targets)
+    check_aligned(files.items())
+    tokenize = choose_tokenizer(references[0], tokenize)
+
+    lines = files[next(path for path in (hypothesis, source, pairs) if path)]
+    skipped = False
+    if not hypothesis:
+        job = Job(
+            Translator(model, precision=precision, threads=threads), beam_size, length_penalty
+        )
+        refuse_overwriting(output, job.translator.path, *files)
+        with writing(output) as write, progress_bar("Translating", len(lines)) as show:
+            lines = list(chain.from_iterable(job.run(lines, show)))
+            write(lines if output else [])
+        skipped = job.skipped
+    metrics = corpus_metrics(lines, references, tokenize)
+    if as_json:
+        print(json.dumps([metric._asdict() for metric in metrics], indent=2))
+    else:
+        print("\n".join(f"{name:6}{value:6.2f}  {signature}" for name, value, signature in metrics))
+    raise typer.Exit(skipped)

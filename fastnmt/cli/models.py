@@ -1,0 +1,103 @@
+"""`fastnmt info`, `export` and `convert`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fastnmt import _native
+from fastnmt.cli import options
+from fastnmt.cli.console import refuse_overwriting, report, writing
+from fastnmt.errors import InputError
+from fastnmt.stored import locate, open_model
+
+ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
+
+convert = typer.Typer(no_args_is_help=True, help="Convert another toolkit's model.")
+
+
+def info(
+    path: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="The same as -m.")] = None,
+    model: options.Model = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check a model, and describe it and how this machine runs it."""
+    if path and model:
+        raise InputError("name one model")
+    path = locate(path or model)
+    with open_model(path) as file:
+        engine, manifest = _native.Engine(file), json.loads(file.manifest)
+    facts: dict[str, Any] = {
+        "file": str(path),
+        "bytes": path.stat().st_size,
+        "format_version": manifest["format_version"],
+        "parameters": file.parameters,
+        "precision": file.precision,
+        "most_source_tokens": engine.most_source_tokens,
+        **manifest.get("about", {}),
+        "config": manifest.get("config", {}),
+        "machine": {
+            "instruction_set": engine.isa,
+            "available": _native.instruction_sets(),
+            "threads": engine.threads,
+        },
+    }
+    with writing(None) as write:
+        write([json.dumps(facts, indent=2)] if as_json else _describe(facts))
+
+
+def _describe(facts: dict[str, Any], indent: str = "") -> list[str]:
+    lines = []
+    for key, value in facts.items():
+        if isinstance(value, dict):
+            lines += [f"{indent}{key}", *_describe(value, indent + "  ")]
+            continue
+        if isinstance(value, list):
+            value = ", ".join(map(str, value))
+        text = f"{value:,}" if type(value) is int else str(value)
+        lines.append(f"{indent + key:21} {text if text.isprintable() else repr(text)}")
+    return lines
+
+
+def export(
+    output: ModelOutput,
+    model: options.Model = None,
+    precision: options.Precision = None,
+    note: Annotated[
+        str | None, typer.Option(help="Text for `info` to show, such as the data's credit.")
+    ] = None,
+) -> None:
+    """Write a model as one file, in fp32 or int8."""
+    from fastnmt.export.model_file import ModelFile
+
+    file = ModelFile.load(model)
+    refuse_overwriting(output, locate(model))
+    if note is not None:
+        file.manifest["about"] = {**file.manifest.get("about", {}), "note": note}
+    (file.with_precision(precision) if precision else file).save(output)
+    _report_written(output)
+
+
+@convert.command()
+def marian(
+    model: Annotated[Path, typer.Argument(metavar="MODEL.npz", help="A model of type s2s.")],
+    vocab: Annotated[Path, typer.Option(help="The source's SentencePiece vocabulary (.spm).")],
+    output: ModelOutput,
+    target_vocab: Annotated[Path | None, typer.Option(help="The target's, if it differs.")] = None,
+    precision: options.Precision = None,
+    source_language: Annotated[
+        str, typer.Option(help="A code that chooses the sentence splitter's rules.")
+    ] = "en",
+) -> None:
+    """Convert a recurrent model trained by Marian."""
+    from fastnmt.export.marian import convert_marian
+
+    refuse_overwriting(output, model, vocab, target_vocab)
+    file = convert_marian(model, vocab, target_vocab, source_language)
+    file.with_precision(precision or "fp32").save(output)
+    _report_written(output)
+
+
+def _report_written(path: Path) -> None:
+    report(f"wrote {path} ({path.stat().st_size / 1e6:.1f} MB)")

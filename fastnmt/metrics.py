@@ -1,0 +1,48 @@
+"""Corpus BLEU and chrF, by sacreBLEU."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sacrebleu.metrics.bleu import BLEU
+from sacrebleu.metrics.chrf import CHRF
+
+from fastnmt.errors import InputError
+
+# The tokenizers that need no download and no further package.
+TOKENIZERS = ("13a", "zh", "intl", "char", "none")
+_HAN = re.compile("[\u3400-\u9fff]")
+
+
+class Metric(NamedTuple):
+    name: str
+    score: float
+    signature: str
+
+
+def corpus_metrics(
+    hypotheses: Sequence[str], references: Sequence[Sequence[str]], tokenize: str | None = None
+) -> list[Metric]:
+    """`references` holds one or more lists, each as long as `hypotheses`. Text is put in NFC."""
+    if not hypotheses:
+        raise InputError("there are no lines to evaluate")
+    ours, *theirs = (
+        [unicodedata.normalize("NFC", line) for line in lines]
+        for lines in (hypotheses, *references)
+    )
+    results = []
+    for metric in (BLEU(tokenize=choose_tokenizer(theirs[0], tokenize)), CHRF()):
+        score = metric.corpus_score(ours, theirs)
+        results.append(Metric(score.name, score.score, str(metric.get_signature())))
+    return results
+
+
+def choose_tokenizer(references: Sequence[str], wanted: str | None = None) -> str:
+    """`wanted`, or else `zh` where most lines hold Chinese characters and `13a` otherwise."""
+    if wanted is None:
+        chinese = sum(bool(_HAN.search(line)) for line in references)
+        return "zh" if 2 * chinese > len(references) else "13a"
+    if wanted not in TOKENIZERS:
+        raise InputError(f"tokenize is {wanted!r}; choose from {', '.join(TOKENIZERS)}")
+    return wanted
