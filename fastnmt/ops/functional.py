@@ -22,6 +22,12 @@ NO_TOKEN = -1
 """What the decoder reads at its first step. It embeds to zeros."""
 
 
+def pad(sentences: Sequence[Sequence[int]]) -> Tensor:
+    """Token ids as (sentences, time), with NO_TOKEN after each sentence's end."""
+    width = max(map(len, sentences))
+    return torch.tensor([[*ids, *[NO_TOKEN] * (width - len(ids))] for ids in sentences])
+
+
 def _activate(x: Tensor, activation: Activation) -> Tensor:
     return x if activation == "none" else getattr(torch, activation)(x)
 

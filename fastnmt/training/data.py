@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastnmt.ops.functional import NO_TOKEN
+from fastnmt.ops.functional import pad
 from fastnmt.text.tokenizer import Tokenizer
 from fastnmt.training.settings import TrainingSettings
 
@@ -67,11 +67,6 @@ def plan_batches(pairs: Sequence[Pair], tokens: int, rng: np.random.Generator) -
             width = length
         batches[-1].append(pair)
     return [batches[i] for i in rng.permutation(len(batches))]
-
-
-def pad(sentences: Sequence[Sequence[int]]) -> Tensor:
-    width = max(map(len, sentences))
-    return torch.tensor([[*ids, *[NO_TOKEN] * (width - len(ids))] for ids in sentences])
 
 
 def collate(pairs: Sequence[Pair]) -> Batch:

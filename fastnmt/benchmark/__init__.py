@@ -1,0 +1,1 @@
+"""Measuring fastnmt beside its peers."""

@@ -1,0 +1,14 @@
+import hypothesis
+import pytest
+import torch
+
+import fastnmt
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
+hypothesis.settings.load_profile("seeded")
+torch.set_num_threads(1)  # The tests' tensors are tiny.
+
+
+@pytest.fixture(scope="session")
+def translator():
+    return fastnmt.Translator()

@@ -1,0 +1,106 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import run_python
+
+LINES = [f"I have {n} {thing}." for n in range(2, 30) for thing in ("cats", "very old books")]
+
+
+def test_eight_threads_share_one_translator(translator):
+    jobs = [LINES[: 1 + 7 * i % len(LINES)] for i in range(32)]
+    expected = translator.translate(LINES)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(translator.translate, jobs)) == [expected[: len(job)] for job in jobs]
+
+
+def test_forking_twice_even_while_another_thread_translates():
+    output = run_python("""if True:
+        import os, threading, warnings, fastnmt
+        warnings.simplefilter("ignore", DeprecationWarning)
+        translator = fastnmt.Translator(threads=2)
+        lines = ["I like tea."] * 60
+        expected = translator.translate(lines)
+        busy = threading.Thread(target=translator.translate, args=[lines * 20])
+        busy.start()
+        child = os.fork() or os.fork()
+        same = translator.translate(lines) == expected
+        os.write(1, b"%d" % (same and translator.translate(lines[0]) == expected[0]))
+        if child:
+            assert os.waitpid(child, 0)[1] == 0
+    """)
+    assert output == "111"
+
+
+def test_idle_threads_sleep():
+    seconds = run_python("""if True:
+        import time, fastnmt
+        translator = fastnmt.Translator(threads=4)
+        translator.translate("Good night.")
+        before = time.process_time()
+        time.sleep(1)
+        print(time.process_time() - before)
+    """)
+    assert float(seconds) < 0.01
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_one_allowed_core_gives_one_thread():
+    output = run_python("""if True:
+        import os, fastnmt
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        print(fastnmt.Translator().engine.threads)
+    """)
+    assert output.strip() == "1"
+
+
+def test_progress_can_cancel(translator):
+    expected = translator.translate(LINES)
+
+    def cancel(done):
+        raise InterruptedError(done)
+
+    with pytest.raises(InterruptedError) as raised:
+        translator.translate(LINES * 1000, progress=cancel)
+    assert 0 <= raised.value.args[0] < len(LINES) * 1000
+    assert translator.translate(LINES) == expected
+
+
+def test_ctrl_c_interrupts_the_engine():
+    output = run_python("""if True:
+        import signal, fastnmt
+        translator = fastnmt.Translator()
+        before = translator.translate("I like tea.")
+        sources = [translator.source_tokenizer.encode("I like tea. " * 100)] * 5000  # Too many to finish.
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        try:
+            translator.engine.search(sources, beam_size=256)
+        except KeyboardInterrupt:
+            print(translator.translate("I like tea.") == before)
+    """)
+    assert output.strip() == "True"
+
+
+def test_the_callers_denormals_are_left_alone(translator):
+    translator.translate("Hello.")
+    tiny = float.fromhex("0x1p-1022")
+    assert tiny / 2 > 0
+
+
+def test_translating_loads_no_heavy_library():
+    output = run_python("""if True:
+        import pathlib, sys, fastnmt, fastnmt.cli
+        fastnmt.Translator().translate_text("Hello. Goodbye.")
+        maps = pathlib.Path("/proc/self/maps")
+        print({"torch", "numpy"} & sys.modules.keys(), maps.exists() and "omp." in maps.read_text())
+    """)
+    assert output.strip() == "set() False"
+
+
+@pytest.mark.parametrize("imports", ["torch, fastnmt", "fastnmt, torch"])
+def test_either_import_order(translator, imports):
+    code = f"import {imports}; torch.eye(99) @ torch.eye(99)\n"
+    code += "print(fastnmt.Translator().translate('I like tea.').log_prob)"
+    assert float(run_python(code)) == translator.translate("I like tea.").log_prob

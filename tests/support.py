@@ -1,0 +1,84 @@
+"""What the tests and the benchmarks share."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from fastnmt import _native
+from fastnmt.export.pytorch import export_model
+from fastnmt.models import PRESETS, Seq2Seq
+from fastnmt.ops.functional import pad
+
+ROOT = Path(__file__).parent.parent
+ISAS = _native.instruction_sets()
+COMMAND = [sys.executable, "-m", "fastnmt"]
+
+
+def data_file(name):
+    path = Path(os.environ.get("FASTNMT_DATA", ROOT.parent / "shared")) / name
+    if not path.exists():
+        pytest.skip(f"needs {name} under FASTNMT_DATA")
+    return path
+
+
+def run_python(code, *arguments, **options):
+    """The output of a new process that must succeed."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_cli(*arguments, stdin=b"", **options):
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=300, **options)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def tiny_model(preset, vocabulary=50, seed=0, **changes):
+    """Awkward sizes, and random weights large enough that every input matters."""
+    torch.manual_seed(seed)
+    sizes = {
+        "source_vocab_size": vocabulary,
+        "target_vocab_size": vocabulary,
+        "embedding_size": 19,
+        "encoder_size": 35,
+        "decoder_size": 41,
+        "attention_size": 23,
+        "maxout_size": 13,
+    }
+    model = Seq2Seq(replace(PRESETS[preset], **sizes | changes)).eval().requires_grad_(False)
+    for parameter in model.parameters():
+        parameter += 0.1 * torch.randn_like(parameter)
+    model.target_embedding *= 4
+    return model
+
+
+def load_engine(model, folder, **options):
+    path = folder / "tiny.safetensors"
+    export_model(model).save(path)
+    return _native.Engine(_native.ModelReader(str(path)), **options)
+
+
+def random_sources(lengths, vocabulary=50, seed=0):
+    """Ids of these lengths, counting the EOS."""
+    generator = torch.Generator().manual_seed(seed)
+    return [
+        [*torch.randint(1, vocabulary, [n - 1], generator=generator).tolist(), 0] for n in lengths
+    ]
+
+
+@torch.no_grad()
+def teacher_forcing(model, source, targets):
+    """Each target's log-probability, from the forward pass that training uses."""
+    lengths = torch.full([len(targets)], len(source))
+    log_probs = model(pad([source] * len(targets)), lengths, pad(targets)).log_softmax(-1)
+    chosen = log_probs.gather(1, torch.tensor([[i] for target in targets for i in target]))
+    return [float(part.sum()) for part in chosen.split([len(target) for target in targets])]
