@@ -1,6 +1,7 @@
 """What the tests and the benchmarks share."""
 
 import os
+import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from fastnmt import _native
+from fastnmt.export.model_file import ModelFile
 from fastnmt.export.pytorch import export_model
 from fastnmt.models import PRESETS, Seq2Seq
 from fastnmt.ops.functional import pad
@@ -82,3 +84,27 @@ def teacher_forcing(model, source, targets):
     log_probs = model(pad([source] * len(targets)), lengths, pad(targets)).log_softmax(-1)
     chosen = log_probs.gather(1, torch.tensor([[i] for target in targets for i in target]))
     return [float(part.sum()) for part in chosen.split([len(target) for target in targets])]
+
+
+def save_endless_model(folder):
+    """The built-in model, but EOS is never likely."""
+    file = ModelFile.load(None)
+    file.tensors["output_bias"][file.manifest["eos"]] = -1000
+    file.save(folder / "endless.safetensors")
+    return folder / "endless.safetensors"
+
+
+def toy_pairs(count, seed=0):
+    """A language pair that takes seconds to learn: two to four digits, spelt out."""
+    english, french = (
+        ["one", "two", "three", "four", "five"],
+        ["un", "deux", "trois", "quatre", "cinq"],
+    )
+    rng = random.Random(seed)
+    numbers = [rng.choices(range(5), k=rng.randint(2, 4)) for _ in range(count)]
+    return [(" ".join(english[i] for i in n), " ".join(french[i] for i in n)) for n in numbers]
+
+
+TOY_SIZES = [
+    f"{part}_size=48" for part in ("embedding", "encoder", "decoder", "attention", "maxout")
+]

@@ -47,7 +47,7 @@ def main() -> None:
             f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
         )
     except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
+        if (package := str(error.name).partition(".")[0]) not in _EXTRAS:
             raise
-        report(f"error: this needs {error.name}: pip install 'fastnmt[{_EXTRAS[error.name]}]'")
+        report(f"error: this needs {package}: pip install 'fastnmt[{_EXTRAS[package]}]'")
     raise SystemExit(1)

@@ -72,7 +72,7 @@ def test_ctrl_c_interrupts_the_engine():
         import signal, fastnmt
         translator = fastnmt.Translator()
         before = translator.translate("I like tea.")
-        sources = [translator.source_tokenizer.encode("I like tea. " * 100)] * 5000  # Too many to finish.
+        sources = [translator.source_tokenizer.encode("I like tea. " * 100)] * 5000
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.5)
         try:
