@@ -170,6 +170,8 @@ class Runner {
     return rows;
   }
 
+  const char* isa() const { return kernels_.name; }
+
   // Multiply-adds a second of one thread that never waits for memory.
   double peak(const std::string& precision) const {
     const bool int8 = parse_precision(precision) == Precision::kInt8;
@@ -219,6 +221,7 @@ void bind_kernels(py::module_& module) {
            "bias"_a, "scales"_a = py::none());
   py::class_<Runner>(module, "Kernels")
       .def(py::init<const std::string&, int>(), "isa"_a = "", "threads"_a = 1)
+      .def_property_readonly("isa", &Runner::isa)
       .def("linear", &Runner::linear, "x"_a, "weight"_a, "addend"_a = py::none(),
            "activation"_a = Activation::kNone)
       .def("gru_cell", &Runner::gru_cell, "gates"_a, "state"_a, "weight"_a, "reset_after"_a)

@@ -1,0 +1,61 @@
+"""Rivals take turns within one run, and every figure is shown beside its target."""
+
+import math
+import statistics
+import time
+
+import pytest
+
+from fastnmt import _native
+
+PAUSE = 0.2  # Seconds between turns, for a rival's idle threads to stop spinning.
+_figures = []
+
+
+@pytest.fixture
+def race(benchmark):
+    """race(ours, peers, rounds) gives the median seconds of ours, and of each peer by name."""
+
+    def race(ours, peers, rounds):
+        seconds = {name: [] for name in peers}
+
+        def peers_turn():
+            for name, peer in peers.items():
+                time.sleep(PAUSE)
+                start = time.perf_counter()
+                peer()
+                seconds[name].append(time.perf_counter() - start)
+            time.sleep(PAUSE)
+
+        ours()
+        benchmark.pedantic(ours, setup=peers_turn, rounds=rounds)
+        medians = {name: statistics.median(times) for name, times in seconds.items()}
+        return benchmark.stats["median"], medians
+
+    return race
+
+
+@pytest.fixture
+def figure(request):
+    """Records a figure. The benchmark fails at its end if any missed its target."""
+    missed = []
+
+    def figure(name, value, least=-math.inf, most=math.inf):
+        target = f">= {least}" if least > -math.inf else f"<= {most}" if most < math.inf else ""
+        if not least <= value <= most:
+            missed.append(name)
+            target += "  MISSED"
+        _figures.append((request.node.name, f"  {name:52}{value:12,.3f}  {target}"))
+        if benchmark := request.node.funcargs.get("benchmark"):
+            benchmark.extra_info[name] = value
+
+    yield figure
+    assert not missed
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section(f"figures, with {_native.Kernels().isa} kernels")
+    for i, (test, line) in enumerate(_figures):
+        if i == 0 or test != _figures[i - 1][0]:
+            terminalreporter.line(test)
+        terminalreporter.line(line)

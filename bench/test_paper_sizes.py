@@ -1,0 +1,76 @@
+"""Cho et al.'s models at their published sizes, with random weights: 30 words in, 30 steps out."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from bench.process import measure
+from fastnmt import _native
+from fastnmt.benchmark.peak import measure_peak, multiply_adds_as_written
+from fastnmt.benchmark.torch_search import TorchSearch
+from fastnmt.export.pytorch import export_model
+from fastnmt.models import PRESETS, Seq2Seq
+from tests.support import random_sources
+
+THREADS, WORDS, STEPS, BEAM = 2, 30_000, 30, 10
+OPTIONS = {"beam_size": BEAM, "min_length": STEPS, "max_length": STEPS}
+
+
+@pytest.fixture(scope="module", params=["rnnenc", "grconv"])
+def stored(request, tmp_path_factory):
+    torch.manual_seed(0)
+    config = replace(
+        PRESETS[request.param],
+        source_vocab_size=WORDS,
+        target_vocab_size=WORDS,
+        embedding_size=620,
+        encoder_size={"rnnenc": 1000, "grconv": 2000}[request.param],
+        decoder_size=1000,
+        maxout_size=500,
+        tie_source=False,
+        tie_output=False,
+    )
+    model, path = Seq2Seq(config).eval(), tmp_path_factory.mktemp("paper") / "model.safetensors"
+    export_model(model).save(path)
+    yield model, path
+    path.unlink()
+
+
+@pytest.mark.parametrize("count", [1, 48])
+def test_decoding(race, figure, stored, count):
+    model, path = stored
+    sources = random_sources([31] * count, WORDS)
+    fp32, int8 = (
+        _native.Engine(_native.ModelReader(str(path)), precision, THREADS)
+        for precision in ("fp32", "int8")
+    )
+    torch.set_num_threads(THREADS)
+    search = TorchSearch(model, BEAM, steps=STEPS)
+    work = fp32.search(sources, **OPTIONS)
+    pairs = zip(work.hypotheses(), search(sources), strict=True)
+    figure("% of results identical", 100 * sum(a[0] == b.ids for [a], b in pairs) / count, least=95)
+
+    ours, theirs = race(
+        lambda: fp32.search(sources, **OPTIONS),
+        {"int8": lambda: int8.search(sources, **OPTIONS), "PyTorch": lambda: search(sources)},
+        rounds=9 if count == 1 else 3,
+    )
+    for name, seconds in {"fp32": ours, **theirs}.items():
+        figure(f"{name}: ms a sentence", 1000 * seconds / count)
+    written = multiply_adds_as_written(model.config, [31] * count, work.rows)
+    for precision, seconds in {"fp32": ours, "int8": theirs["int8"]}.items():
+        peak = measure_peak(precision, THREADS)
+        figure(f"{precision}: times PyTorch", theirs["PyTorch"] / seconds)
+        figure(f"{precision}: % of peak, as written", 100 * written / seconds / peak)
+        figure(f"{precision}: % of peak, executed", 100 * work.multiply_adds / seconds / peak)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_memory(figure, stored, precision):
+    code = f"""
+from fastnmt import _native
+engine = _native.Engine(_native.ModelReader({str(stored[1])!r}), {precision!r}, {THREADS})
+engine.search({random_sources([31] * 48, WORDS)}, **{OPTIONS})
+"""
+    figure("MB resident, at most", measure(code)[1], most=500)
