@@ -118,7 +118,7 @@ struct Candidate {
   int32_t id;
 };
 
-// One row's best candidates so far, as a heap with the worst on top.
+// One row's best candidates so far, as a heap with the worst on top once it is full.
 struct Shortlist {
   Candidate* heap;
   int size, capacity;

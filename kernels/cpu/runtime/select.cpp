@@ -9,7 +9,7 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 constexpr auto better = [](const Candidate& a, const Candidate& b) {
-  return a.value > b.value || (a.value == b.value && a.id < b.id);
+  return (a.value > b.value) | ((a.value == b.value) & (a.id < b.id));  // Without branches.
 };
 
 double log_sum_exp(const float* partials, int segments) {
@@ -24,9 +24,18 @@ double log_sum_exp(const float* partials, int segments) {
 }  // namespace
 
 void Shortlist::offer(Candidate candidate) {
-  if (size == capacity) std::pop_heap(heap, heap + size--, better);
-  heap[size++] = candidate;
-  std::push_heap(heap, heap + size, better);
+  if (size < capacity) {
+    heap[size++] = candidate;
+    if (size == capacity) std::make_heap(heap, heap + size, better);
+  } else {
+    int hole = 0;  // One pass down from the worst, where pop_heap and push_heap would take three.
+    for (int child = 1; child < size; hole = child, child = 2 * hole + 1) {
+      child += child + 1 < size && better(heap[child], heap[child + 1]);
+      if (candidate.value <= heap[child].value) break;
+      heap[hole] = heap[child];
+    }
+    heap[hole] = candidate;
+  }
   if (size == capacity) floor = heap[0].value;
 }
 
