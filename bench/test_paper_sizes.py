@@ -1,5 +1,6 @@
 """Cho et al.'s models at their published sizes, with random weights: 30 words in, 30 steps out."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -48,7 +49,9 @@ def test_decoding(race, figure, stored, count):
     torch.set_num_threads(THREADS)
     search = TorchSearch(model, BEAM, steps=STEPS)
     work = fp32.search(sources, **OPTIONS)
-    pairs = zip(work.hypotheses(), search(sources), strict=True)
+    # Random weights make near-ties, so PyTorch in float32 strays from its own float64 answer.
+    exact = TorchSearch(deepcopy(model).double(), BEAM, steps=STEPS)(sources)
+    pairs = zip(work.hypotheses(), exact, strict=True)
     figure("% of results identical", 100 * sum(a[0] == b.ids for [a], b in pairs) / count, least=95)
 
     ours, theirs = race(
