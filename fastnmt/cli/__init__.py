@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 import fastnmt
-from fastnmt.cli import evaluate, models, train, translate
+from fastnmt.cli import bench, evaluate, models, train, translate
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
 
 # The extra that installs each optional module.
-_EXTRAS = {"torch": "torch", "yaml": "torch", "sacrebleu": "evaluate"}
+_EXTRAS = {"torch": "torch", "yaml": "torch", "sacrebleu": "evaluate", "matplotlib": "bench"}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(translate.translate)
@@ -20,6 +20,7 @@ app.command()(train.train)
 app.command()(models.info)
 app.command()(models.export)
 app.add_typer(models.convert, name="convert")
+app.add_typer(bench.bench, name="bench")
 
 
 def _show_version(wanted: bool) -> None:

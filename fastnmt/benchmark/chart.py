@@ -1,0 +1,121 @@
+"""Comparisons of layers, as a chart."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+from statistics import geometric_mean
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from fastnmt.atomic import replacing
+from fastnmt.benchmark import machine
+from fastnmt.benchmark.layers import Comparison
+from fastnmt.benchmark.report import duration
+from fastnmt.errors import InputError
+
+_FORMATS = (".svg", ".png", ".pdf")
+_STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "font.family": "sans-serif",
+    "svg.fonttype": "none",  # Text stays text, which also keeps the file small.
+    "svg.hashsalt": "fastnmt",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.axisbelow": True,
+    "ytick.left": False,
+    "grid.color": "#e4e4e4",
+}
+# Okabe and Ito's colours, which stay apart under colour blindness.
+_LOOKS = {
+    "fastnmt frozen": ("#D55E00", "o"),
+    "fastnmt live": ("#E69F00", "D"),
+    "torch": ("#666666", "|"),
+    "ONNX Runtime": ("#0072B2", "s"),
+    "OpenVINO": ("#009E73", "^"),
+}
+_OTHER_LOOKS = [("#CC79A7", "P"), ("#56B4E9", "X"), ("#000000", "*")]
+
+
+def check_path(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"--plot is {path}; its name must end in {', '.join(_FORMATS)}")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"--plot is {path}; it must be a file in an existing folder")
+
+
+def save(path: Path, title: str, comparisons: Sequence[Comparison]) -> None:
+    with matplotlib.rc_context():
+        matplotlib.rcParams.update(_STYLE)
+        single = len(comparisons) == 1
+        rows = len(comparisons[0].results) if single else len(comparisons) + 3
+        figure = Figure((7.6, 1.1 + 0.25 * rows), layout="constrained", facecolor="white")
+        figure.suptitle(f"{title}\n{machine.headline()}", fontsize=10)
+        (_bars if single else _dots)(figure.subplots(), comparisons)
+        kind = path.suffix.lower()[1:]
+        with replacing(path) as file:
+            undated = {"Date": None} if kind == "svg" else None
+            figure.savefig(file, format=kind, dpi=150, metadata=undated)
+
+
+def _looks(comparison: Comparison) -> list[tuple[str, str]]:
+    others = cycle(_OTHER_LOOKS)
+    return [_LOOKS.get(name.removesuffix(" int8")) or next(others) for name in comparison.results]
+
+
+def _label(name: str, comparisons: Sequence[Comparison]) -> str:
+    return name if all(c.results[name].agrees for c in comparisons) else f"{name} (WRONG)"
+
+
+def _bars(axes: Axes, comparisons: Sequence[Comparison]) -> None:
+    [comparison] = comparisons
+    seconds = [result.seconds for result in comparison.results.values()]
+    labels = [_label(name, comparisons) for name in comparison.results]
+    colours = [colour for colour, _ in _looks(comparison)]
+    bars = axes.barh(labels, [1e3 * each for each in seconds], 0.65, color=colours)
+    axes.bar_label(bars, [duration(each) for each in seconds], padding=4)
+    axes.margins(x=0.12)
+    axes.invert_yaxis()
+    axes.set_xlabel(f"Milliseconds a call at B,T,I,H = {comparison.shape} (shorter is faster)")
+
+
+def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
+    names = list(comparisons[0].results)
+    base = "torch" if "torch" in names else names[-1]
+    places = [*range(len(comparisons)), len(comparisons) + 0.5]
+    dots, labels = [], []
+    for name, (colour, marker) in zip(names, _looks(comparisons[0]), strict=True):
+        speeds = [c.results[base].seconds / c.results[name].seconds for c in comparisons]
+        speeds.append(geometric_mean(speeds))
+        labels.append(f"{_label(name, comparisons)}, {speeds[-1]:.1f}x")
+        if name.endswith(" int8") and name.removesuffix(" int8") in names:
+            marker, fill = marker.replace("|", "v"), "white"
+        else:
+            fill = colour
+        order = 3 if name.startswith("fastnmt") else 2
+        dots += axes.plot(speeds, places, ls="", marker=marker, c=colour, mfc=fill, zorder=order)
+    axes.axvline(1, color=_LOOKS["torch"][0], linewidth=1, zorder=1)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_yticks(places, [*(str(c.shape) for c in comparisons), "geometric mean"])
+    axes.get_yticklabels()[-1].set_fontweight("bold")
+    axes.invert_yaxis()
+    axes.grid()
+    axes.set(xlabel=f"Times as fast as {base}", ylabel="batch, time, input, hidden")
+    columns = len(names) if len(names) <= 5 else 4
+    axes.figure.legend(
+        dots,
+        labels,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        handletextpad=0,
+        columnspacing=0.6,
+    )

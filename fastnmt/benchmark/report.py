@@ -1,0 +1,130 @@
+"""Comparisons of layers, as tables and as JSON."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fastnmt.benchmark import machine
+from fastnmt.benchmark.layers import Comparison, Contest, geometric_mean
+from fastnmt.benchmark.rivals.ours import LIVE
+
+
+def title(contest: Contest) -> str:
+    cell = {"grconv": "grConv"}.get(contest.cell, contest.cell.upper())
+    return f"{cell}, {contest.precision}, forward{' and backward' * contest.backward}"
+
+
+def means(comparisons: Sequence[Comparison]) -> dict[str, dict[str, float | None]]:
+    return {
+        name: {
+            "times_torch": geometric_mean([c.times_torch(name) for c in comparisons]),
+            "times_fastest_peer": geometric_mean([c.times_fastest_peer(name) for c in comparisons]),
+        }
+        for name in comparisons[0].results
+    }
+
+
+def as_json(contest: Contest, comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    def rows(comparison: Comparison) -> list[dict[str, Any]]:
+        return [
+            asdict(result)
+            | {
+                "error": result.error if math.isfinite(result.error) else None,
+                "times_torch": comparison.times_torch(name),
+                "times_fastest_peer": comparison.times_fastest_peer(name),
+            }
+            for name, result in comparison.results.items()
+        ]
+
+    return {
+        "machine": machine.describe(),
+        "precision": contest.precision,
+        "backward": contest.backward,
+        "threads": contest.threads,
+        "peak_multiply_adds_per_second": contest.peaks,
+        "missing": contest.missing,
+        "shapes": [
+            {**asdict(c.shape), "multiply_adds": c.multiply_adds, "results": rows(c)}
+            for c in comparisons
+        ],
+        "geometric_means": means(comparisons),
+    }
+
+
+def print_table(heading: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """At its natural width, because a narrow terminal would otherwise cut digits off."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="right" if index else "left")
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False, width=400)
+    console.print(heading, table, sep="\n")
+
+
+def print_heading(contest: Contest) -> None:
+    peaks = ", ".join(f"{mode} {peak / 1e9:,.0f}" for mode, peak in contest.peaks.items())
+    print(f"{title(contest)}\n{machine.headline()}; peak in G multiply-adds a second: {peaks}")
+
+
+def print_shape(comparison: Comparison) -> None:
+    columns = ["", "median", "spread", "of\npeak", "times\ntorch", "times\nbest peer", "error"]
+    rows = [
+        [
+            name,
+            duration(result.seconds),
+            f"{result.spread:.0%}",
+            f"{result.share_of_peak:.1%}",
+            _ratio(comparison.times_torch(name)),
+            _ratio(comparison.times_fastest_peer(name)),
+            f"{'' if result.agrees else 'WRONG '}{result.error:.1e}",
+            str(result.threads),
+            result.variant,
+        ]
+        for name, result in comparison.results.items()
+    ]
+    print_table(f"\nB,T,I,H = {comparison.shape}", [*columns, "threads", ""], rows)
+
+
+def print_suite(comparisons: Sequence[Comparison]) -> None:
+    """Everyone's medians, then the ratios of those that are not peers."""
+    names = list(comparisons[0].results)
+    columns, ratios = ["B,T,I,H", *(name.replace(" ", "\n") for name in names)], []
+    for name in names:
+        if not comparisons[0].results[name].is_peer:
+            ratio = Comparison.times_torch if name == LIVE else Comparison.times_fastest_peer
+            label = "torch" if name == LIVE else "best peer"
+            columns += [f"{name.removeprefix('fastnmt ')}\n/ {label}", "of\npeak"]
+            ratios.append((name, ratio))
+    rows = []
+    for c in comparisons:
+        row = [str(c.shape)]
+        row += [f"{'' if r.agrees else 'WRONG '}{duration(r.seconds)}" for r in c.results.values()]
+        for name, ratio in ratios:
+            row += [_ratio(ratio(c, name)), f"{c.results[name].share_of_peak:.0%}"]
+        rows.append(row)
+    print_table("", columns, rows)
+
+    columns = ["", "times\ntorch", "least", "times\nbest peer", "least", "worst\nerror"]
+    rows = []
+    for name in names:
+        row = [name]
+        for ratio in (Comparison.times_torch, Comparison.times_fastest_peer):
+            each = [value for c in comparisons if (value := ratio(c, name))]
+            row += [_ratio(geometric_mean(each)), _ratio(min(each, default=None))]
+        rows.append([*row, f"{max(c.results[name].error for c in comparisons):.1e}"])
+    print_table("\nGeometric means", columns, rows)
+
+
+def duration(seconds: float) -> str:
+    value, unit = (seconds * 1e6, "us") if seconds < 1e-3 else (seconds * 1e3, "ms")
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+
+
+def _ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}x"

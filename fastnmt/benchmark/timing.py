@@ -1,0 +1,82 @@
+"""Timing rivals in one process, on a machine whose speed drifts."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+_WARM_UP = 0.01  # Seconds, to wake the threads and refill the caches after a pause.
+_TURN = 0.025
+_SAMPLE = 0.001  # Shorter calls are timed in batches, so that reading the clock costs nothing.
+_NAP = 0.02  # Two ticks of the coarsest clock that the system charges CPU time by.
+_MOST_NAPS = 15
+
+
+def settle() -> None:
+    """Wait until this process's idle threads stop spinning."""
+    for _ in range(_MOST_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP)
+        if time.process_time() - before < _NAP / 4:
+            return
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@dataclass
+class Stopwatch:
+    """Collects the seconds that `run` takes inside `context`."""
+
+    run: Callable[[], object]
+    context: Callable[[], AbstractContextManager[object]] = nullcontext
+    samples: list[float] = field(default_factory=list)
+
+    def take_turn(self) -> None:
+        settle()
+        run, clock = self.run, time.perf_counter
+        with self.context(), _no_collection():
+            start, calls = clock(), 0
+            while not calls or clock() - start < _WARM_UP:
+                run()
+                calls += 1
+            batch = max(1, int(_SAMPLE * calls / (clock() - start)))
+            end = clock() + _TURN
+            while True:
+                start = clock()
+                for _ in range(batch):
+                    run()
+                self.samples.append((clock() - start) / batch)
+                if clock() > end:
+                    return
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range, as a share of the median."""
+        if len(self.samples) < 2:
+            return 0.0
+        low, median, high = statistics.quantiles(self.samples, method="inclusive")
+        return (high - low) / median
+
+
+def race(watches: Sequence[Stopwatch], rounds: int) -> None:
+    """Take turns, so that a slow spell falls on everyone. Earlier samples are dropped."""
+    for watch in watches:
+        watch.samples.clear()
+    for _ in range(rounds):
+        for watch in watches:
+            watch.take_turn()

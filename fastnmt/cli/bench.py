@@ -1,0 +1,141 @@
+"""`fastnmt bench`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fastnmt.cli import options
+from fastnmt.cli.console import report
+from fastnmt.errors import InputError
+
+if TYPE_CHECKING:
+    from fastnmt.benchmark.layers import Contest
+    from fastnmt.benchmark.shapes import Shape
+
+Cell = Annotated[str, typer.Option(help="gru, lstm or grconv.")]
+Precision = Annotated[str, typer.Option(help="fp32 or int8.", metavar="P")]
+Backward = Annotated[bool, typer.Option("--backward", help="Time forward and backward together.")]
+Threads = Annotated[
+    list[int] | None,
+    typer.Option(help="A thread count to try. May be repeated.", show_default="1, 2, 4, ... all"),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(help="frozen, live, torch, onnxruntime or openvino. May be repeated."),
+]
+Against = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FILE.py:FUNCTION",
+        help="Your kernel: FUNCTION(weights, threads) returns a layer, "
+        "and layer(x, state) returns (output, state). May be repeated.",
+    ),
+]
+Rounds = Annotated[int, typer.Option(help="Turns that each rival takes.")]
+Plot = Annotated[Path | None, typer.Option(help="Draw a chart: FILE.svg, .png or .pdf.")]
+
+bench = typer.Typer(no_args_is_help=True, help="Time fastnmt beside its peers, on this machine.")
+
+
+@bench.command()
+def layer(
+    cell: Cell = "gru",
+    batch: Annotated[int, typer.Option(help="Rows.")] = 8,
+    time: Annotated[int, typer.Option(help="Steps.")] = 50,
+    inputs: Annotated[int, typer.Option("--input", help="The input's width.")] = 128,
+    hidden: Annotated[int, typer.Option(help="The state's width.")] = 128,
+    bidirectional: Annotated[bool, typer.Option("--bidirectional", help="Both ways.")] = False,
+    ragged: Annotated[
+        bool, typer.Option("--ragged", help="Lengths from a third of --time to all of it.")
+    ] = False,
+    resets: Annotated[bool, typer.Option("--resets", help="Zero 3% of the states.")] = False,
+    precision: Precision = "fp32",
+    backward: Backward = False,
+    threads: Threads = None,
+    only: Only = None,
+    against: Against = None,
+    rounds: Rounds = 9,
+    as_json: options.Json = False,
+    plot: Plot = None,
+) -> None:
+    """Check and time one shape in fastnmt, torch, ONNX Runtime and OpenVINO."""
+    from fastnmt.benchmark.shapes import Shape
+
+    shape = Shape(cell, batch, time, inputs, hidden, bidirectional, ragged, resets)
+    from fastnmt.benchmark.layers import Contest
+
+    contest = Contest(cell, precision, backward, threads or (), only or (), against or (), rounds)
+    _compare(contest, [shape], as_json, plot, detail=True)
+
+
+@bench.command()
+def suite(
+    cell: Cell = "gru",
+    precision: Precision = "fp32",
+    backward: Backward = False,
+    match: Annotated[
+        list[str] | None,
+        typer.Option(help="Only shapes whose label has this, such as 1,30, or resets."),
+    ] = None,
+    random: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Draw this many shapes instead.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For --random.")] = 0,
+    detail: Annotated[bool, typer.Option("--detail", help="Show each shape's own table.")] = False,
+    threads: Threads = None,
+    only: Only = None,
+    against: Against = None,
+    rounds: Rounds = 5,
+    as_json: options.Json = False,
+    plot: Plot = None,
+) -> None:
+    """The same over shapes from real uses, or random ones, with geometric means."""
+    from fastnmt.benchmark import shapes
+
+    every = shapes.random_shapes(cell, random, seed) if random else shapes.suite(cell)
+    chosen = [shape for shape in every if any(text in str(shape) for text in match or [""])]
+    if not chosen:
+        raise InputError(f"--match fits none of the shapes: {'; '.join(map(str, every))}")
+    from fastnmt.benchmark.layers import Contest
+
+    contest = Contest(cell, precision, backward, threads or (), only or (), against or (), rounds)
+    _compare(contest, chosen, as_json, plot, detail)
+
+
+def _compare(
+    contest: "Contest", shapes: Sequence["Shape"], as_json: bool, plot: Path | None, detail: bool
+) -> None:
+    from fastnmt.benchmark import report as tables
+
+    if plot:
+        from fastnmt.benchmark import chart
+
+        chart.check_path(plot)
+    if contest.missing:
+        report(f"not installed: {', '.join(contest.missing)}. pip install 'fastnmt[bench]'")
+    comparisons = []
+    for number, shape in enumerate(shapes, 1):
+        if len(shapes) > 1:  # A progress bar's thread would disturb the timing.
+            report(f"{number} of {len(shapes)}: {shape}")
+        comparisons.append(contest.compare(shape))
+
+    if as_json:
+        print(json.dumps(tables.as_json(contest, comparisons), indent=2))
+    else:
+        tables.print_heading(contest)
+        for comparison in comparisons if detail or len(shapes) == 1 else ():
+            tables.print_shape(comparison)
+        if len(shapes) > 1:
+            tables.print_suite(comparisons)
+    if plot:
+        chart.save(plot, tables.title(contest), comparisons)
+    wrong = [(c.shape, r) for c in comparisons for r in c.results.values() if not r.agrees]
+    for shape, result in wrong:
+        problem = f"has a relative RMS error of {result.error:.1e}"
+        if result.error == float("inf"):
+            problem = "has the wrong shape or is not finite"
+        report(f"error: {result.name} disagrees at {shape}: its {result.error_in} {problem}")
+    raise typer.Exit(bool(wrong))
