@@ -2,13 +2,12 @@
 
 import math
 import statistics
-import time
 
 import pytest
 
 from fastnmt import _native
+from fastnmt.benchmark.timing import seconds_taken, settle
 
-PAUSE = 0.2  # Seconds between turns, for a rival's idle threads to stop spinning.
 _figures = []
 
 
@@ -21,11 +20,8 @@ def race(benchmark):
 
         def peers_turn():
             for name, peer in peers.items():
-                time.sleep(PAUSE)
-                start = time.perf_counter()
-                peer()
-                seconds[name].append(time.perf_counter() - start)
-            time.sleep(PAUSE)
+                seconds[name].append(seconds_taken(peer))
+            settle()
 
         ours()
         benchmark.pedantic(ours, setup=peers_turn, rounds=rounds)

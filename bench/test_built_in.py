@@ -1,13 +1,13 @@
 """The built-in model, through the interfaces that users call."""
 
 import statistics
-import time
 from itertools import cycle, islice
 
 import pytest
 
 from bench.process import CLI, measure
 from fastnmt import Translator
+from fastnmt.benchmark.translation import OneAtATime
 from fastnmt.metrics import corpus_metrics
 from fastnmt.text.corpus import read_pairs
 from tests.support import data_file
@@ -34,12 +34,9 @@ def test_tatoeba(benchmark, figure):
     translator = Translator(threads=2)
     results = benchmark(translator.translate, sources)
     figure("sentences a second", len(sources) / benchmark.stats["median"])
-    seconds = []
-    for source in sources:
-        start = time.perf_counter()
-        translator.translate(source)
-        seconds.append(time.perf_counter() - start)
-    figure("one at a time: median ms", 1000 * statistics.median(seconds))
+    singly = OneAtATime(translator.translate, sources, rounds=1)
+    singly()
+    figure("one at a time: median ms", 1000 * singly.median)
     bleu, chrf = corpus_metrics([result.text for result in results], [references])
     figure("BLEU", bleu.score, least=38)
     figure("chrF", chrf.score)

@@ -1,16 +1,16 @@
 """A model trained by Marian, on Multi30k test2016 at beam 5, text to text."""
 
-import statistics
-import time
-
 import pytest
-import torch
 
 from fastnmt import Translator
-from fastnmt.benchmark.peak import measure_peak, multiply_adds_as_written
-from fastnmt.benchmark.torch_search import TorchSearch
+from fastnmt.benchmark.peak import measure_peak
+from fastnmt.benchmark.translation import (
+    OneAtATime,
+    in_pytorch,
+    share_identical,
+    work_to_translate,
+)
 from fastnmt.export.marian import convert_marian
-from fastnmt.export.pytorch import load_model
 from fastnmt.metrics import corpus_metrics
 from fastnmt.text.corpus import read_lines
 from tests.support import data_file
@@ -41,25 +41,13 @@ def marian(precision, options):
     return peer.translate
 
 
-def pytorch(path, threads, batch_size):
-    tokenizer = Translator(path).target_tokenizer
-    search = TorchSearch(load_model(path), batch_size=batch_size, suppressed=tokenizer.suppressed())
-
-    def translate(lines):
-        torch.set_num_threads(threads)
-        return [tokenizer.decode(best.ids) for best in search(list(map(tokenizer.encode, lines)))]
-
-    translate(["A dog runs."] * 40)
-    return translate
-
-
 @pytest.mark.parametrize(("precision", "times", "share"), [("fp32", 9, 80), ("int8", 18, 55)])
 def test_throughput(race, figure, path, lines, precision, times, share):
     translator = Translator(path, precision=precision, threads=THREADS)
     batching = f"--cpu-threads {THREADS} --mini-batch 16 --maxi-batch 200 --maxi-batch-sort src"
     peers = {"Marian": marian(precision, batching)}
     if precision == "fp32":
-        peers |= {f"PyTorch, batches of {n}": pytorch(path, THREADS, n) for n in (32, 128)}
+        peers |= {f"PyTorch, batches of {n}": in_pytorch(translator, n) for n in (32, 128)}
     outputs = {}
     ours, theirs = race(
         lambda: translator.translate(lines),
@@ -73,20 +61,17 @@ def test_throughput(race, figure, path, lines, precision, times, share):
     if theirs:
         figure("times PyTorch", min(theirs.values()) / ours, least=3)
 
-    sources = list(map(translator.source_tokenizer.encode, lines))
-    work = translator.engine.search(sources)
-    written = multiply_adds_as_written(load_model(path).config, list(map(len, sources)), work.rows)
+    work = work_to_translate(translator, lines)
     figure("peak, G multiply-adds a second", peak / 1e9)
-    figure("% of peak, as written", 100 * written / ours / peak, least=share)
-    figure("% of peak, executed", 100 * work.multiply_adds / ours / peak)
+    figure("% of peak, as written", 100 * work.as_written / ours / peak, least=share)
+    figure("% of peak, executed", 100 * work.executed / ours / peak)
 
     texts = [result.text for result in translator.translate(lines)]
     references = [list(read_lines(data_file("data/multi30k/test2016.fr.gz")))]
     figure("fastnmt: BLEU", corpus_metrics(texts, references)[0].score)
     figure("Marian: BLEU", corpus_metrics(outputs["Marian"], references)[0].score)
     for name, output in outputs.items() if precision == "fp32" else ():
-        same = statistics.mean(a == b for a, b in zip(texts, output, strict=True))
-        figure(f"% of lines identical to {name}", 100 * same, least=99.5)
+        figure(f"% of lines identical to {name}", 100 * share_identical(texts, output), least=99.5)
 
 
 @pytest.mark.parametrize(("precision", "times"), [("fp32", 15), ("int8", 18)])
@@ -98,21 +83,12 @@ def test_one_sentence_at_a_time(race, figure, path, lines, precision, times):
         "Marian": marian(precision, "--cpu-threads 1 --mini-batch 1"),
     }
     if precision == "fp32":
-        runners["PyTorch"] = pytorch(path, THREADS, 1)
-    seconds = {name: [] for name in runners}
+        runners["PyTorch"] = in_pytorch(Translator(path, threads=THREADS), 1)
     rounds = 5
-
-    def turn(name):
-        """Each round takes the next fifth of the lines."""
-        first = len(seconds[name]) % len(lines)
-        for line in lines[first : first + len(lines) // rounds]:
-            start = time.perf_counter()
-            runners[name]([line])
-            seconds[name].append(time.perf_counter() - start)
-
-    turns = {name: lambda name=name: turn(name) for name in runners}
-    race(turns.pop("fastnmt"), turns, rounds)
-    medians = {name: statistics.median(each[-len(lines) :]) for name, each in seconds.items()}
+    turns = {name: OneAtATime(translate, lines, rounds) for name, translate in runners.items()}
+    ours, *peers = turns
+    race(turns[ours], {name: turns[name] for name in peers}, rounds)
+    medians = {name: turn.median for name, turn in turns.items()}
     for name, median in medians.items():
         figure(f"{name}: median ms", 1000 * median)
     figure("times Marian", medians["Marian"] / medians["fastnmt"], least=times)

@@ -8,8 +8,9 @@ import torch
 
 from bench.process import measure
 from fastnmt import _native
-from fastnmt.benchmark.peak import measure_peak, multiply_adds_as_written
+from fastnmt.benchmark.peak import measure_peak
 from fastnmt.benchmark.torch_search import TorchSearch
+from fastnmt.benchmark.translation import count_work
 from fastnmt.export.pytorch import export_model
 from fastnmt.models import PRESETS, Seq2Seq
 from tests.support import random_sources
@@ -61,12 +62,12 @@ def test_decoding(race, figure, stored, count):
     )
     for name, seconds in {"fp32": ours, **theirs}.items():
         figure(f"{name}: ms a sentence", 1000 * seconds / count)
-    written = multiply_adds_as_written(model.config, [31] * count, work.rows)
+    written, executed = count_work(model.config, sources, work)
     for precision, seconds in {"fp32": ours, "int8": theirs["int8"]}.items():
         peak = measure_peak(precision, THREADS)
         figure(f"{precision}: times PyTorch", theirs["PyTorch"] / seconds)
         figure(f"{precision}: % of peak, as written", 100 * written / seconds / peak)
-        figure(f"{precision}: % of peak, executed", 100 * work.multiply_adds / seconds / peak)
+        figure(f"{precision}: % of peak, executed", 100 * executed / seconds / peak)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

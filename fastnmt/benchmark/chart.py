@@ -1,9 +1,10 @@
 """Comparisons of layers, as a chart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -12,12 +13,12 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from fastnmt.atomic import replacing
 from fastnmt.benchmark import machine
-from fastnmt.benchmark.layers import Comparison
+from fastnmt.benchmark.layers import Comparison, by_rival
 from fastnmt.benchmark.report import duration
 from fastnmt.errors import InputError
 
 _FORMATS = (".svg", ".png", ".pdf")
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
     "font.size": 9,
@@ -50,8 +51,7 @@ def check_path(path: Path) -> None:
 
 
 def save(path: Path, title: str, comparisons: Sequence[Comparison]) -> None:
-    with matplotlib.rc_context():
-        matplotlib.rcParams.update(_STYLE)
+    with matplotlib.rc_context(_STYLE):
         single = len(comparisons) == 1
         rows = len(comparisons[0].results) if single else len(comparisons) + 3
         figure = Figure((7.6, 1.1 + 0.25 * rows), layout="constrained", facecolor="white")
@@ -63,20 +63,20 @@ def save(path: Path, title: str, comparisons: Sequence[Comparison]) -> None:
             figure.savefig(file, format=kind, dpi=150, metadata=undated)
 
 
-def _looks(comparison: Comparison) -> list[tuple[str, str]]:
+def _looks(names: Iterable[str]) -> list[tuple[str, str]]:
     others = cycle(_OTHER_LOOKS)
-    return [_LOOKS.get(name.removesuffix(" int8")) or next(others) for name in comparison.results]
+    return [_LOOKS.get(name.removesuffix(" int8")) or next(others) for name in names]
 
 
 def _label(name: str, comparisons: Sequence[Comparison]) -> str:
-    return name if all(c.results[name].agrees for c in comparisons) else f"{name} (WRONG)"
+    return name if all(r.agrees for r in by_rival(comparisons)[name]) else f"{name} (WRONG)"
 
 
 def _bars(axes: Axes, comparisons: Sequence[Comparison]) -> None:
     [comparison] = comparisons
     seconds = [result.seconds for result in comparison.results.values()]
     labels = [_label(name, comparisons) for name in comparison.results]
-    colours = [colour for colour, _ in _looks(comparison)]
+    colours = [colour for colour, _ in _looks(comparison.results)]
     bars = axes.barh(labels, [1e3 * each for each in seconds], 0.65, color=colours)
     axes.bar_label(bars, [duration(each) for each in seconds], padding=4)
     axes.margins(x=0.12)
@@ -85,20 +85,24 @@ def _bars(axes: Axes, comparisons: Sequence[Comparison]) -> None:
 
 
 def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
-    names = list(comparisons[0].results)
-    base = "torch" if "torch" in names else names[-1]
+    names = by_rival(comparisons)
+    base = "torch" if "torch" in names else next(iter(names))
     places = [*range(len(comparisons)), len(comparisons) + 0.5]
     dots, labels = [], []
-    for name, (colour, marker) in zip(names, _looks(comparisons[0]), strict=True):
-        speeds = [c.results[base].seconds / c.results[name].seconds for c in comparisons]
-        speeds.append(geometric_mean(speeds))
+    for name, (colour, marker) in zip(names, _looks(names), strict=True):
+        known = {
+            place: c.results[base].seconds / c.results[name].seconds
+            for place, c in enumerate(comparisons)
+            if name in c.results
+        }
+        speeds, rows = [*known.values(), geometric_mean(known.values())], [*known, places[-1]]
         labels.append(f"{_label(name, comparisons)}, {speeds[-1]:.1f}x")
         if name.endswith(" int8") and name.removesuffix(" int8") in names:
             marker, fill = marker.replace("|", "v"), "white"
         else:
             fill = colour
         order = 3 if name.startswith("fastnmt") else 2
-        dots += axes.plot(speeds, places, ls="", marker=marker, c=colour, mfc=fill, zorder=order)
+        dots += axes.plot(speeds, rows, ls="", marker=marker, c=colour, mfc=fill, zorder=order)
     axes.axvline(1, color=_LOOKS["torch"][0], linewidth=1, zorder=1)
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -21,8 +21,8 @@ Rival = Callable[[Problem, str, int], Iterator[Entry]]
 
 RIVALS = ("frozen", "live", "torch", "onnxruntime", "openvino")
 _RUNTIMES = {"onnxruntime": "onnx_runtime", "openvino": "open_vino"}
-# Well above rounding (about 1e-6 and 1e-2), and well below a wrong gate or a skipped step.
-_TOLERANCE = {"fp32": 1e-4, "int8": 5e-2}
+# Above rounding (under 1e-6 in fp32; 1% to 7% in the peers' int8), and below a wrong gate.
+_TOLERANCE = {"fp32": 1e-4, "int8": 0.1}
 # Rounding moves a few of grConv's ReLUs across zero, which changes their gradients outright.
 _GRCONV_GRADIENT_TOLERANCE = 1e-2
 _CLOSE = 1.25  # A rival's runner-up stays in the race if it was within this of the best.
@@ -52,11 +52,22 @@ class Comparison:
 
     def times_torch(self, name: str) -> float | None:
         torch = self.results.get(pytorch.NAME)
-        return torch.seconds / self.results[name].seconds if torch else None
+        return (
+            torch.seconds / self.results[name].seconds if torch and name in self.results else None
+        )
 
     def times_fastest_peer(self, name: str) -> float | None:
         peers = [result.seconds for result in self.results.values() if result.is_peer]
-        return min(peers) / self.results[name].seconds if peers else None
+        return min(peers) / self.results[name].seconds if peers and name in self.results else None
+
+
+def by_rival(comparisons: Sequence[Comparison]) -> dict[str, list[Result]]:
+    """A peer's int8 mode may be missing from some shapes."""
+    results = defaultdict(list)
+    for comparison in sorted(comparisons, key=lambda c: -len(c.results)):
+        for name, result in comparison.results.items():
+            results[name].append(result)
+    return dict(results)
 
 
 def geometric_mean(ratios: Sequence[float | None]) -> float | None:
@@ -92,7 +103,10 @@ class Contest:
         self.missing: list[str] = []  # Packages that would have brought a peer.
         self._peers = {pytorch.NAME}
         self._rivals = [rival for key in self._choose(only) if (rival := self._find(key))]
-        self._rivals += [Custom(target).entries for target in against]
+        customs = [Custom(target) for target in against]
+        if len({custom.name for custom in customs}) < len(customs):
+            raise InputError("--against has the same file name and function twice")
+        self._rivals += [custom.entries for custom in customs]
         if not self._rivals:
             raise InputError(f"this needs {', '.join(self.missing)}: pip install 'fastnmt[bench]'")
         self.peaks: dict[str, float] = {}  # Multiply-adds a second, by precision.

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,8 @@ def headline() -> str:
 def describe() -> dict[str, Any]:
     versions = {"fastnmt": fastnmt.__version__}
     for package in ("torch", "onnxruntime", "openvino"):
-        versions |= {package: found.version for found in metadata.distributions(name=package)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
     return {
         "cpu": cpu_name(),
         "cores": _native.usable_cores(),

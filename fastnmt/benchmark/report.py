@@ -1,4 +1,4 @@
-"""Comparisons of layers, as tables and as JSON."""
+"""Comparisons, as tables and as JSON."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,8 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fastnmt.benchmark import machine
-from fastnmt.benchmark.layers import Comparison, Contest, geometric_mean
+from fastnmt.benchmark import machine, translation
+from fastnmt.benchmark.layers import Comparison, Contest, Result, by_rival, geometric_mean
 from fastnmt.benchmark.rivals.ours import LIVE
 
 
@@ -25,7 +25,7 @@ def means(comparisons: Sequence[Comparison]) -> dict[str, dict[str, float | None
             "times_torch": geometric_mean([c.times_torch(name) for c in comparisons]),
             "times_fastest_peer": geometric_mean([c.times_fastest_peer(name) for c in comparisons]),
         }
-        for name in comparisons[0].results
+        for name in by_rival(comparisons)
     }
 
 
@@ -93,18 +93,17 @@ def print_shape(comparison: Comparison) -> None:
 
 def print_suite(comparisons: Sequence[Comparison]) -> None:
     """Everyone's medians, then the ratios of those that are not peers."""
-    names = list(comparisons[0].results)
+    names = by_rival(comparisons)
     columns, ratios = ["B,T,I,H", *(name.replace(" ", "\n") for name in names)], []
     for name in names:
-        if not comparisons[0].results[name].is_peer:
+        if not names[name][0].is_peer:
             ratio = Comparison.times_torch if name == LIVE else Comparison.times_fastest_peer
             label = "torch" if name == LIVE else "best peer"
             columns += [f"{name.removeprefix('fastnmt ')}\n/ {label}", "of\npeak"]
             ratios.append((name, ratio))
     rows = []
     for c in comparisons:
-        row = [str(c.shape)]
-        row += [f"{'' if r.agrees else 'WRONG '}{duration(r.seconds)}" for r in c.results.values()]
+        row = [str(c.shape), *(_median(c.results.get(name)) for name in names)]
         for name, ratio in ratios:
             row += [_ratio(ratio(c, name)), f"{c.results[name].share_of_peak:.0%}"]
         rows.append(row)
@@ -117,13 +116,40 @@ def print_suite(comparisons: Sequence[Comparison]) -> None:
         for ratio in (Comparison.times_torch, Comparison.times_fastest_peer):
             each = [value for c in comparisons if (value := ratio(c, name))]
             row += [_ratio(geometric_mean(each)), _ratio(min(each, default=None))]
-        rows.append([*row, f"{max(c.results[name].error for c in comparisons):.1e}"])
+        rows.append([*row, f"{max(result.error for result in names[name]):.1e}"])
     print_table("\nGeometric means", columns, rows)
+
+
+def print_translation(
+    setting: dict[str, Any], ours: translation.Result, theirs: translation.Result
+) -> None:
+    columns = ["", "sentences\na second", "one at\na time", "of peak,\nas written"]
+    columns += ["of peak,\nexecuted", "identical\nlines"]
+    rows = [
+        [
+            f"{result.name} {result.precision}",
+            f"{result.sentences_per_second:,.0f}",
+            duration(result.one_at_a_time_seconds),
+            f"{result.share_of_peak:.0%}",
+            f"{result.share_of_peak_executed:.0%}" if result.share_of_peak_executed else "",
+            f"{result.share_identical:.1%}" if result is theirs else "",
+        ]
+        for result in (ours, theirs)
+    ]
+    throughput = ours.sentences_per_second / theirs.sentences_per_second
+    latency = theirs.one_at_a_time_seconds / ours.one_at_a_time_seconds
+    rows.append(["times PyTorch", _ratio(throughput), _ratio(latency)])
+    heading = ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in setting.items())
+    print_table(f"{heading}\n{machine.headline()}\n", columns, rows)
 
 
 def duration(seconds: float) -> str:
     value, unit = (seconds * 1e6, "us") if seconds < 1e-3 else (seconds * 1e3, "ms")
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+
+
+def _median(result: Result | None) -> str:
+    return f"{'' if result.agrees else 'WRONG '}{duration(result.seconds)}" if result else ""
 
 
 def _ratio(value: float | None) -> str:

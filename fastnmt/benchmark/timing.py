@@ -23,6 +23,14 @@ def settle() -> None:
             return
 
 
+def seconds_taken(run: Callable[[], object]) -> float:
+    """For one long call, once the last rival's threads are asleep."""
+    settle()
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
 @contextmanager
 def _no_collection() -> Iterator[None]:
     enabled = gc.isenabled()

@@ -1,7 +1,9 @@
 """`fastnmt bench`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +12,8 @@ import typer
 from fastnmt.cli import options
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
+from fastnmt.text.corpus import read_lines
+from fastnmt.translator import Translator
 
 if TYPE_CHECKING:
     from fastnmt.benchmark.layers import Contest
@@ -103,6 +107,53 @@ def suite(
 
     contest = Contest(cell, precision, backward, threads or (), only or (), against or (), rounds)
     _compare(contest, chosen, as_json, plot, detail)
+
+
+@bench.command()
+def translate(
+    model: options.Model = None,
+    input_path: Annotated[
+        Path | None,
+        typer.Option("--input", "-i", help="Sentences, one a line.", show_default="made up"),
+    ] = None,
+    lines: Annotated[int, typer.Option(min=1, help="Use at most this many.")] = 1000,
+    beam_size: options.BeamSize = 5,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that each rival takes.")] = 3,
+    encoding: options.Encoding = "utf-8",
+    as_json: options.Json = False,
+) -> None:
+    """Time translation, in batches and one at a time, beside the same search in PyTorch."""
+    from fastnmt.benchmark import machine, translation
+    from fastnmt.benchmark.report import print_translation
+
+    translator = Translator(model, precision=precision, threads=threads)
+    text = read_lines(input_path, encoding) if input_path else translation.sample_sentences()
+    sentences = list(islice(_translatable(translator, text), lines))
+    if not sentences:
+        raise InputError(f"{input_path} has no sentences")
+    results = translation.compare(translator, sentences, beam_size, rounds)
+    setting = {
+        "model": str(translator.path),
+        "sentences": len(sentences),
+        "beam_size": beam_size,
+        "threads": translator.engine.threads,
+    }
+    if as_json:
+        facts = {"machine": machine.describe(), **setting, "results": list(map(asdict, results))}
+        print(json.dumps(facts, indent=2))
+    else:
+        print_translation(setting, *results)
+
+
+def _translatable(translator: Translator, lines: Iterable[str]) -> Iterator[str]:
+    limit = translator.engine.most_source_tokens
+    for number, line in enumerate(lines, 1):
+        if not (ids := translator.source_tokenizer.encode_within(line, limit)):
+            raise InputError(f"line {number} is longer than the limit of {limit:,} tokens")
+        if len(ids) > 1:
+            yield line
 
 
 def _compare(

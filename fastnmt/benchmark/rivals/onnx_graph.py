@@ -35,8 +35,9 @@ def output_sizes(problem: Problem) -> dict[str, tuple[int, ...]]:
 def serialize(problem: Problem, form: str, steps: int | str, int8: bool = False) -> bytes:
     """`steps` is a name if it varies. `int8` uses ONNX Runtime's own operator for the LSTM."""
     shape = problem.shape
-    constants = {"W": _stack(problem, "weight_ih"), "R": _stack(problem, "weight_hh")}
-    constants["B"] = np.hstack([_stack(problem, "bias_ih"), _stack(problem, "bias_hh")])
+    stacked = partial(stack, problem, order=_GATE_ORDER[shape.cell])
+    constants = {"W": stacked("weight_ih"), "R": stacked("weight_hh")}
+    constants["B"] = np.hstack([stacked("bias_ih"), stacked("bias_hh")])
     arguments = ["x", "W", "R", "B", "lengths" * (form == "lengths"), *problem.state]
     if int8:
         quantized = _quantize("W", constants.pop("W")) | _quantize("R", constants.pop("R"))
@@ -96,9 +97,8 @@ def cut_at_resets(
     return partial(run, problem.x, problem.extras["resets"], buffer)
 
 
-def _stack(problem: Problem, prefix: str) -> Array:
-    """(directions, gates * hidden, ...)"""
-    order = _GATE_ORDER[problem.shape.cell]
+def stack(problem: Problem, prefix: str, order: list[int]) -> Array:
+    """(directions, gates * hidden, ...), with the gates in this order."""
     weights = [weight for name, weight in problem.weights.items() if name.startswith(prefix)]
     return np.stack([w.reshape(len(order), -1)[order].reshape(w.shape) for w in weights])
 

@@ -1,0 +1,169 @@
+import json
+import sys
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+from fastnmt.benchmark import layers, timing
+from fastnmt.cli import main
+from tests.support import run_python
+
+TINY = "--batch 3 --time 4 --input 5 --hidden 7 --threads 1 --rounds 1"
+KERNELS = """
+import numpy as np
+import torch
+
+def gru(weights, threads, scale=1.0):
+    def layer(x, state):
+        lib = torch if isinstance(x, torch.Tensor) else np
+        h, outputs, size = state[0], [], state.shape[-1]
+        for step in x:
+            a = step @ weights["weight_ih_l0"].T + weights["bias_ih_l0"]
+            b = h @ weights["weight_hh_l0"].T + weights["bias_hh_l0"]
+            gates = 1 / (1 + lib.exp(-(a + b)))
+            r, z = gates[:, :size], gates[:, size : 2 * size]
+            h = z * h + (1 - z) * lib.tanh(a[:, 2 * size :] + r * b[:, 2 * size :])
+            outputs.append(h)
+        return scale * lib.stack(outputs), h[None]
+    return layer
+
+def slightly_off(weights, threads):
+    return gru(weights, threads, 1.001)
+
+def not_finite(weights, threads):
+    return gru(weights, threads, np.nan)
+
+def forgets_a_gradient(weights, threads):
+    return gru(weights | {"bias_hh_l0": weights["bias_hh_l0"].detach()}, threads)
+
+def returns_nothing(weights, threads):
+    return lambda x, state: None
+"""
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs `fastnmt bench` in this process, with turns of one call and no pauses."""
+    for name in ("_WARM_UP", "_TURN", "_SAMPLE", "_MOST_NAPS"):
+        monkeypatch.setattr(timing, name, 0)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(KERNELS)
+    threads = torch.get_num_threads()
+
+    def run(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["fastnmt", "bench", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        assert stopped.value.code == status, printed.err
+        return printed
+
+    yield run
+    torch.set_num_threads(threads)
+
+
+def svg_texts(path):
+    return ["".join(text.itertext()) for text in ElementTree.parse(path).findall(".//{*}text")]
+
+
+def test_layer(run):
+    facts = json.loads(run(f"layer {TINY} --against mine.py:gru --json").out)
+    [shape] = facts["shapes"]
+    results = {result["name"]: result for result in shape["results"]}
+    assert {"fastnmt frozen", "fastnmt live", "torch", "mine.py:gru"} <= results.keys()
+    assert all(result["agrees"] for result in results.values())
+    best = min(result["seconds"] for result in results.values() if result["is_peer"])
+    ours = results["fastnmt frozen"]
+    assert ours["times_fastest_peer"] == best / ours["seconds"]
+    peak = facts["peak_multiply_adds_per_second"]["fp32"]
+    assert ours["share_of_peak"] == pytest.approx(3 * 4 * 21 * 12 / ours["seconds"] / peak)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        ("slightly_off", "its output has a relative RMS error of 1.0e-03"),
+        ("not_finite", "its output has the wrong shape or is not finite"),
+        ("forgets_a_gradient --backward", "its gradient of bias_hh_l0 has a relative RMS error"),
+    ],
+)
+def test_a_wrong_kernel_is_flagged(run, kernel, message):
+    done = run(f"layer {TINY} --only torch --against mine.py:{kernel}", status=1)
+    assert done.out.count("WRONG") == 1
+    assert message in done.err
+
+
+def test_a_users_name_stays_text(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    name = r"_[red]$\x$<b>.py"
+    (tmp_path / name).write_text(KERNELS)
+    for command in (f"layer {TINY}", "suite --match ,8,8 --match 1,1,256 --threads 1 --rounds 1"):
+        assert name in run(f"{command} --only torch --against {name}:gru --plot a.svg").out
+        assert any(text.startswith(name) for text in svg_texts(tmp_path / "a.svg"))
+
+
+def test_suite_with_a_mode_that_some_shapes_lack(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    line = "suite --cell lstm --precision int8 --match ,8,4 --match ,8,8 --threads 1 --rounds 1"
+    assert "Geometric means" in run(line).out
+    facts = json.loads(run(f"{line} --json --plot a.svg").out)
+    first, second = (shape["results"][0]["times_torch"] for shape in facts["shapes"])
+    mean = facts["geometric_means"]["fastnmt frozen int8"]["times_torch"]
+    assert mean == pytest.approx((first * second) ** 0.5)
+    assert any(facts["machine"]["cpu"] in text for text in svg_texts(tmp_path / "a.svg"))
+
+
+def test_missing_peers_are_named(run, monkeypatch):
+    monkeypatch.setattr(layers, "find_spec", lambda name: name == "onnx")
+    done = run(f"layer {TINY}")
+    assert "not installed: onnxruntime, openvino" in done.err
+    assert "OpenVINO" not in done.out
+    assert "pip install 'fastnmt[bench]'" in run("layer --only openvino", status=1).err
+
+
+def test_translate(run, tmp_path):
+    assert "times PyTorch" in run("translate --lines 2 --rounds 1 --threads 1").out
+    (tmp_path / "text").write_text("Go.\n\nWhere is the station?\n")
+    facts = json.loads(run("translate -i text --precision fp32 --threads 1 --json").out)
+    assert facts["sentences"] == 2
+    assert [result["share_identical"] for result in facts["results"]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("layer --cell rnn", "cell is 'rnn'"),
+        ("suite --cell rnn --random 2", "cell is 'rnn'"),
+        ("layer --hidden 0", "hidden is 0"),
+        ("layer --threads 0", "threads is 0"),
+        ("layer --rounds 0", "rounds is 0"),
+        ("layer --precision bf16", "precision is 'bf16'"),
+        ("layer --precision int8 --backward", "no backward"),
+        ("layer --cell grconv --bidirectional", "never bidirectional"),
+        ("layer --resets --ragged", "without ragged rows"),
+        ("layer --backward --only frozen", "the rivals here are live, torch"),
+        ("layer --plot chart.txt", "must end in .svg"),
+        ("layer --plot nowhere/chart.svg", "existing folder"),
+        ("layer --against mine.py", "expected FILE.py:FUNCTION"),
+        ("layer --against absent.py:gru", "no file absent.py"),
+        ("layer --against mine.py:lstm", "no function 'lstm'"),
+        ("layer --against mine.py:gru --against mine.py:gru", "twice"),
+        ("layer --only torch --against mine.py:returns_nothing", "should return a layer"),
+        ("suite --match 999", "fits none of the shapes"),
+        ("translate -i empty", "empty has no sentences"),
+        ("translate -i long", "line 2 is longer than the limit"),
+    ],
+)
+def test_bad_input(run, tmp_path, line, message):
+    (tmp_path / "empty").write_text("\n \n")
+    (tmp_path / "long").write_text("Go.\n" + "cat dog " * 1000)
+    done = run(line, status=1)
+    assert message in done.err
+    assert not done.out
+
+
+def test_other_commands_import_none_of_it():
+    code = "import sys, fastnmt.cli; print({'fastnmt.benchmark', 'numpy'} & sys.modules.keys())"
+    assert run_python(code) == "set()\n"
