@@ -28,7 +28,7 @@ file(GLOB engine_sources CONFIGURE_DEPENDS kernels/cpu/runtime/*.cpp csrc/engine
 
 find_package(Threads REQUIRED)
 add_library(engine STATIC ${engine_sources})
-target_link_libraries(engine PUBLIC Threads::Threads)
+target_link_libraries(engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # Compiles every kernel into the namespace `name`, over simd/<vector>.h, with the remaining flags.
 function(add_instruction_set name vector)
@@ -56,6 +56,9 @@ if(FASTNMT_PYTHON)
   find_package(pybind11 CONFIG REQUIRED)
   file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
   pybind11_add_module(_native NO_EXTRAS ${binding_sources})
-  target_compile_options(_native PRIVATE -O1)  # No time is spent there, except the compiler's.
+  target_compile_options(_native PRIVATE -O2)
+  # No time is spent in these, except the compiler's.
+  set_source_files_properties(csrc/python/engine.cpp csrc/python/kernels.cpp
+                              PROPERTIES COMPILE_OPTIONS -O1)
   target_link_libraries(_native PRIVATE engine)
 endif()

@@ -1,7 +1,23 @@
 """Fast recurrent networks, and the translators built from them."""
 
-from fastnmt.errors import InputError, ModelError, TooLongError
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fastnmt.errors import InputError, LayerError, ModelError, TooLongError
 from fastnmt.translator import Translation, Translator
 
-__all__ = ["InputError", "ModelError", "TooLongError", "Translation", "Translator"]
+if TYPE_CHECKING:
+    from fastnmt import nn as nn
+    from fastnmt.nn.swap import accelerate as accelerate
+
+__all__ = ["InputError", "LayerError", "ModelError", "TooLongError", "Translation", "Translator"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """`nn` and `accelerate` import torch, so they wait until they are asked for."""
+    if name == "nn":
+        return import_module("fastnmt.nn")
+    if name == "accelerate":
+        return import_module("fastnmt.nn.swap").accelerate
+    raise AttributeError(f"module 'fastnmt' has no attribute {name!r}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,3 +99,33 @@ class Kernels:
         self, x: Floats, weight: Weight, k: int, banned: Sequence[int], forced: Sequence[int]
     ) -> list[list[tuple[int, float]]]: ...
     def peak(self, precision: str) -> float: ...
+
+# The layers take float32 NumPy arrays or CPU tensors, and answer in kind.
+TIME_FIRST: int
+BATCH_FIRST: int
+CELL: int
+
+class Layers:
+    def __init__(self, isa: str = "") -> None: ...
+    def matmul(
+        self, a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, threads: int = 1
+    ) -> Any: ...
+    # See csrc/python/recurrent.cpp and grconv.cpp for the arguments.
+    def forward(self, *arguments: Any) -> tuple[Any, Any, Any, Any]: ...
+    def backward(self, *arguments: Any) -> list[Any]: ...
+    def grconv(self, *arguments: Any) -> tuple[Any, Any, Any, Any]: ...
+    def grconv_backward(self, *arguments: Any) -> tuple[Any, Any, Any]: ...
+
+class Frozen:
+    def __init__(
+        self,
+        layers: Layers,
+        cell: str,
+        weights: Sequence[Any],
+        count: int,
+        directions: int,
+        form: int,
+        precision: str,
+        /,
+    ) -> None: ...
+    def forward(self, *arguments: Any) -> tuple[Any, Any, Any, Any]: ...

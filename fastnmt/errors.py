@@ -9,6 +9,10 @@ class ModelError(InputError):
     """A model cannot be loaded, exported or converted."""
 
 
+class LayerError(InputError, RuntimeError):
+    """A layer's argument has the wrong shape, type or device. torch raises either base for that."""
+
+
 class TooLongError(InputError):
     """Some sentences are over the limit. `indices` lists all of them, and nothing was computed."""
 

@@ -11,6 +11,11 @@ namespace fastnmt::python {
 
 namespace py = pybind11;
 
+// A layer's argument has the wrong shape, type or device.
+struct LayerError : InputError {
+  using InputError::InputError;
+};
+
 inline cpu::Precision parse_precision(const std::string& name) {
   if (name == "fp32") return cpu::Precision::kFp32;
   if (name == "int8") return cpu::Precision::kInt8;
@@ -19,5 +24,6 @@ inline cpu::Precision parse_precision(const std::string& name) {
 
 void bind_engine(py::module_& module);
 void bind_kernels(py::module_& module);
+void bind_layers(py::module_& module);
 
 }  // namespace fastnmt::python

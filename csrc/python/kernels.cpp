@@ -4,6 +4,7 @@
 
 #include "csrc/python/bindings.h"
 #include "kernels/cpu/runtime/dispatch.h"
+#include "kernels/cpu/runtime/grconv.h"
 #include "kernels/cpu/runtime/layers.h"
 #include "kernels/cpu/runtime/machine.h"
 

@@ -18,12 +18,15 @@ PYBIND11_MODULE(_native, module) {
       if (thrown) std::rethrow_exception(thrown);
     } catch (const ModelError& error) {
       raise("ModelError", error);
+    } catch (const LayerError& error) {
+      raise("LayerError", error);
     } catch (const std::invalid_argument& error) {
       raise("InputError", error);
     }
   });
   bind_engine(module);
   bind_kernels(module);
+  bind_layers(module);
 }
 
 }  // namespace fastnmt::python

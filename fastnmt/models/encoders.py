@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from fastnmt.models.config import ModelConfig
-from fastnmt.models.parts import Linear, Recurrence, orthogonal_blocks
+from fastnmt.models.parts import Linear, Recurrence
 from fastnmt.ops import functional as ops
+from fastnmt.ops.grconv import initial_weight
 
 
 class Encoder(nn.Module):
@@ -50,8 +51,7 @@ class GrConvEncoder(Encoder):
         self.size = config.encoder_size
         self.hard = config.hard_gates
         self.leaves = Linear(config.embedding_size, self.size)
-        merge = orthogonal_blocks(2, self.size, gain=0.4).T
-        self.weight = nn.Parameter(torch.cat([merge, 0.01 * torch.randn(3, 2 * self.size)]))
+        self.weight = nn.Parameter(initial_weight(self.size))
         self.bias = nn.Parameter(torch.zeros(self.size + 3))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from fastnmt.ops import functional as ops
 
 
-def orthogonal_blocks(count: int, size: int, gain: float = 1.0) -> Tensor:
+def orthogonal_blocks(count: int, size: int) -> Tensor:
     """(count * size, size): square blocks, each orthogonal by itself."""
-    return torch.cat([nn.init.orthogonal_(torch.empty(size, size), gain) for _ in range(count)])
+    return torch.cat([nn.init.orthogonal_(torch.empty(size, size)) for _ in range(count)])
 
 
 class Linear(nn.Module):

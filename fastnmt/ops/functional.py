@@ -147,20 +147,25 @@ def gru(
     return torch.stack(states[::-1] if reverse else states, dim=1)
 
 
-def grconv_level(nodes: Tensor, weight: Tensor, bias: Tensor, *, hard: bool) -> Tensor:
-    """Merge each pair of neighbours: (sentences, n, D) to (sentences, n - 1, D).
+def harden(gates: Tensor) -> Tensor:
+    """1 for the largest of the last axis and 0 for the rest, with straight-through gradients."""
+    choices = torch.arange(gates.shape[-1], device=gates.device)
+    return (gates.argmax(dim=-1, keepdim=True) == choices) + (gates - gates.detach())
+
+
+def grconv_level(
+    nodes: Tensor, weight: Tensor, bias: Tensor, *, hard: bool
+) -> tuple[Tensor, Tensor]:
+    """Merge each pair of neighbours: (sentences, n, D) to (sentences, n - 1, D), and soft gates.
 
     `weight` (D + 3, 2D) and `bias` (D + 3,) take both children to the new value and to three
-    gates, which weigh the new value, the left child and the right child. `hard` keeps only the
-    largest, with straight-through gradients.
+    gates, which weigh the new value, the left child and the right child. `hard` hardens them.
     """
     left, right = nodes[:, :-1], nodes[:, 1:]
     new, gates = torch.split(linear(concat(left, right), weight, bias), [nodes.shape[-1], 3], -1)
     gates = torch.softmax(gates, dim=-1)
-    if hard:
-        gates = torch.nn.functional.one_hot(gates.argmax(dim=-1), 3) + (gates - gates.detach())
-    keep_new, keep_left, keep_right = gates.chunk(3, dim=-1)
-    return keep_new * torch.relu(new) + keep_left * left + keep_right * right
+    keep_new, keep_left, keep_right = (harden(gates) if hard else gates).chunk(3, dim=-1)
+    return keep_new * torch.relu(new) + keep_left * left + keep_right * right, gates
 
 
 @operation
@@ -168,7 +173,7 @@ def grconv(x: Tensor, lengths: Tensor, weight: Tensor, bias: Tensor, *, hard: bo
     """Per token to per sentence: the root of the pyramid of `grconv_level`."""
     firsts = [x[:, 0]]
     while x.shape[1] > 1:
-        x = grconv_level(x, weight, bias, hard=hard)
+        x, _ = grconv_level(x, weight, bias, hard=hard)
         firsts.append(x[:, 0])
     return last(torch.stack(firsts, dim=1), lengths)
 

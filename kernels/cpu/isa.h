@@ -34,8 +34,14 @@ template <int Most, class F>
 
 float quantize(const float* x, int width, uint8_t* out);
 void linear(const LinearArgs&, Range columns);
-void gru(const GruArgs&, Range units);
+void pack(const Plain&, Range columns, Range words, float* panels, float* bias);
+void transpose(ConstRows from, int rows, int columns, Rows to);
+void add_rows(ConstRows x, int rows, int width, float* total);
+void project(const ProjectArgs&, Range units);
+void cell(const CellArgs&, Range units);
+void cell_backward(const CellBackwardArgs&);
 void grconv(const GrConvArgs&, Range columns);
+void grconv_backward(const GrConvBackwardArgs&);
 void softmax(float* x, int size);
 void attention(const AttentionArgs&);
 void weighted_sum(const WeightedSumArgs&);

@@ -1,8 +1,9 @@
 // The CPU kernels: single-threaded arithmetic on raw buffers, compiled once per instruction set.
 //
-// Every output is summed in one fixed order, so its bits do not depend on the other rows or on how
-// the columns are split between calls. No kernel touches memory past a row's width, and outputs
-// must not overlap inputs. runtime/ owns memory and threads and is what other code calls.
+// With packed weights, every output is summed in one fixed order, so its bits do not depend on the
+// other rows or on how the columns are split between calls. No kernel touches memory past a row's
+// width. An output may be its own addend, but must not overlap other inputs. runtime/ owns memory
+// and threads and is what other code calls.
 #pragma once
 
 #include <cstdint>
@@ -21,18 +22,29 @@ struct View {
     return data + (index ? index[row] : row) * stride;
   }
   [[gnu::always_inline]] operator View<const T>() const { return {data, stride, index}; }
+  // What is left from a row and a column on. A null view stays null.
+  [[gnu::always_inline]] View from(int64_t row, int64_t column = 0) const {
+    if (!data) return {};
+    return index ? View{data + column, stride, index + row}
+                 : View{data + row * stride + column, stride};
+  }
 };
 using Rows = View<float>;
 using ConstRows = View<const float>;
 
 struct Range {
   int begin, end;
+
+  [[gnu::always_inline]] constexpr int size() const { return end - begin; }
 };
 
 // Packed columns come in multiples of the widest panel, and so must the ranges given to kernels.
 constexpr int kColumnGrain = 32;
 // Columns multiplied before an epilogue runs: the three gates of kColumnGrain GRU units.
 constexpr int kBlockColumns = 3 * kColumnGrain;
+// Rows multiplied by a panel while it is in cache. With 512 words of each, they fill half of the
+// smallest L2 (512 KiB) that we tune for.
+constexpr int kBlockRows = 128;
 // Logits that share one partial log-sum-exp. Fixed, so that threads do not change the sum.
 constexpr int kSegmentColumns = 4 * kBlockColumns;
 // Products advance a word at a time: one float, or four 8-bit integers.
@@ -47,6 +59,21 @@ struct Operand {
   int rows;
 };
 
+// Weights as their owner keeps them. The outputs are `gates` equal runs of `units`; as columns of a
+// product, kColumnGrain of each run come in turn.
+struct Plain {
+  ConstRows rows;  // One for each output, or for each input.
+  bool by_input;
+  int inputs, units, gates = 1;
+  const float* bias = nullptr;
+};
+
+// Whether `rows` rows are better served by dot products along plain rows of outputs, each ending in
+// a horizontal sum, than by transposing those rows into panels.
+[[gnu::always_inline]] constexpr bool dots_are_cheaper(int64_t rows, int64_t inputs) {
+  return rows * (225 + inputs) < 30 * inputs;
+}
+
 // The right side: words[panel][pass][depth][panel_columns], and one number a column in the rest.
 struct Panels {
   const char* words;
@@ -55,6 +82,7 @@ struct Panels {
   const float* bias;
   const float* scales;     // Null for fp32.
   const int32_t* offsets;  // int8: what cancels kInputZero.
+  const Plain* plain;      // If set, nothing is packed and the rest is unused.
 };
 
 enum class Activation { kNone, kTanh, kRelu, kSigmoid };
@@ -68,22 +96,51 @@ struct LinearArgs {
   Rows out;
 };
 
-enum class GruStage {
-  kResetAfter,  // The whole step. Packed columns: r, z and candidate, kColumnGrain of each in turn.
-  kGates,       // Reset before, first half: r * state to `out`, z to `update`. Columns: r, z.
-  kCandidate,   // Reset before, second half. `x` is r * state, for every row.
+// The input's product for a cell: `gates` runs of `width` in each row, `gate_stride` apart.
+struct ProjectArgs {
+  Operand x;
+  Panels weight;
+  int gates, width, gate_stride;
+  Rows out;
 };
 
-struct GruArgs {
-  GruStage stage;
+enum class Stage {
+  kGru,           // Reset after: the whole step. The gates are r, z and the candidate.
+  kGruGates,      // Reset before, first half: r * state to `out`, and z to `memory`.
+  kGruCandidate,  // Reset before, second half. `x` is r * state, for every row.
+  kLstm,          // The gates are i, f, g and o. `memory` is the cell, updated in place.
+};
+
+// What a step keeps for the backward pass, `width` each. A GRU keeps the state before it, r, z, the
+// candidate, and what r scales (reset after) or r * state (before). An LSTM keeps the state before
+// it, i, f, g, o and the cell before it.
+constexpr int kGruSaved = 5, kLstmSaved = 6;
+constexpr int kSavedResetState = 4;
+
+struct CellArgs {
+  Stage stage;
   Operand x;
   Panels weight;
   int rows, width;
-  ConstRows gates;  // The input's product: r, z and candidate, `width` each.
+  ConstRows gates;  // The input's product.
+  int gate_stride;
   ConstRows state;
   const int32_t* state_of;  // Each row's row of `state`, where rows share states; or null.
-  Rows update;
+  Rows memory;
   Rows out;
+  Rows copy, saved;  // Optional. `copy` gets the new state too.
+};
+
+// A stage's backward pass, without the product that takes `d_state_gates` back to the state.
+struct CellBackwardArgs {
+  Stage stage;
+  int rows, width;
+  ConstRows saved;
+  ConstRows d_out;     // Optional.
+  Rows d_state;        // From the later step; replaced by the part that bypasses the product.
+  Rows d_memory;       // kLstm: likewise for the cell. kGruGates: the gradient of r * state.
+  Rows d_gates;        // Of the input's product.
+  Rows d_state_gates;  // kGru only. In the other stages it equals `d_gates`.
 };
 
 struct GrConvArgs {
@@ -93,6 +150,18 @@ struct GrConvArgs {
   ConstRows pairs;  // The left child, then the right.
   ConstRows gates;  // The shares of the new value, the left child and the right child.
   Rows out;
+  Rows news;  // Optional: the new values, for the backward pass.
+};
+
+// All of a level's backward pass but its products.
+struct GrConvBackwardArgs {
+  int rows, width;
+  bool hard;
+  ConstRows pairs, news;
+  ConstRows gates;           // Soft, even if the level used only the largest.
+  ConstRows d_out, d_gates;  // The second is optional.
+  Rows d_sums;               // Of the product: the new value, then the three gates.
+  Rows d_pairs;              // Added to. Neighbours overlap.
 };
 
 struct AttentionArgs {
@@ -146,8 +215,16 @@ struct Kernels {
   // Writes `width` bytes, and returns what one step of them is worth.
   float (*quantize)(const float* x, int width, uint8_t* out);
   void (*linear)(const LinearArgs&, Range columns);
-  void (*gru)(const GruArgs&, Range units);
+  // Writes the panels and the bias of `columns`, from the start of both, for the inputs `words`.
+  void (*pack)(const Plain&, Range columns, Range words, float* panels, float* bias);
+  // Pads the rows of `to` with zeros, to whole vectors.
+  void (*transpose)(ConstRows from, int rows, int columns, Rows to);
+  void (*add_rows)(ConstRows x, int rows, int width, float* total);
+  void (*project)(const ProjectArgs&, Range units);
+  void (*cell)(const CellArgs&, Range units);
+  void (*cell_backward)(const CellBackwardArgs&);
   void (*grconv)(const GrConvArgs&, Range columns);
+  void (*grconv_backward)(const GrConvBackwardArgs&);
   void (*softmax)(float* x, int size);
   void (*attention)(const AttentionArgs&);
   void (*weighted_sum)(const WeightedSumArgs&);

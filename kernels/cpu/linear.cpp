@@ -34,4 +34,15 @@ void linear(const LinearArgs& args, Range columns) {
   }
 }
 
+void add_rows(ConstRows x, int rows, int width, float* total) {
+  for (int first = 0; first < rows; first += 16) {
+    const int end = least(first + 16, rows);
+    for_vectors(0, width, [&](int i, auto lanes) {
+      Vec sum{};
+      for (int row = first; row < end; ++row) sum += lanes.get(x[row] + i);
+      lanes.put(total + i, lanes.get(total + i) + sum);
+    });
+  }
+}
+
 }  // namespace fastnmt::cpu::FASTNMT_ISA

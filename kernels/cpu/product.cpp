@@ -7,8 +7,8 @@ namespace {
 constexpr int kSliceWords = 512;
 // A tile keeps a pointer to each row, and x86 has 15 registers for them and for the loop.
 constexpr int kMostTileRows = 10;
-// With few rows, a tile takes this many panels, to have enough independent sums in flight.
-constexpr int kWidePanels = 3;
+// Plain weights are packed this many words at a time, on the stack.
+constexpr int kPlainSliceWords = 128;
 constexpr int kPanelRowBytes = kPanelColumns * kWordBytes;
 constexpr int kCacheLine = 64;
 
@@ -48,7 +48,7 @@ struct Prefetch {
 
 template <class Type, int kRows, int kPanels>
 [[gnu::noinline]] void tile(const Slice& slice, const char* const* rows, const float* row_scales,
-                            Prefetch prefetch, float (*out)[kBlockColumns], int out_column) {
+                            Prefetch prefetch, BlockRow* out, int out_column) {
   using Sum = typename Type::Sum;
   constexpr int kVectors = 2 * kPanels;
   Sum sums[kRows][kVectors];
@@ -114,7 +114,6 @@ template <class Type, int kRows, int kPanels>
 template <class Type>
 class Product {
   static constexpr int kTileRows = least(Type::kSums / 2, kMostTileRows);
-  static constexpr int kWideRows = Type::kSums / (2 * kWidePanels);
 
  public:
   Product(const Operand& x, const Panels& weight, Block& block)
@@ -126,20 +125,22 @@ class Product {
     }
   }
 
-  void run() {
+  // With `resume`, it adds to the block's sums.
+  void run(bool resume = false) {
     const int slices = divide_up(weight_.depth, kSliceWords);
     for (int pass = 0; pass < weight_.passes; ++pass) {
       for (int i = 0; i < slices; ++i) {
         const Range words =
             slices == 1 ? Range{0, weight_.depth} : part_of(weight_.depth, i, slices);
-        sweep(words, pass * weight_.depth + words.begin);
+        const int position = pass * weight_.depth + words.begin;
+        sweep(words, position, position == 0 && !resume);
       }
     }
   }
 
  private:
   // One slice of every panel in the block. `position` counts words from a panel's start.
-  void sweep(Range words, int position) {
+  void sweep(Range words, int position, bool first) {
     const int panel_words = weight_.passes * weight_.depth;
     const int next_position = position + words.end - words.begin;
     const int64_t panel_bytes = int64_t{panel_words} * kPanelRowBytes;
@@ -149,21 +150,32 @@ class Product {
     const auto [begin, end] = block_.columns;
     const bool last = next_position == panel_words;
     for (int column = begin; column < end;) {
-      const Slice slice{weight_,     column,        words, weight_.words + offset(column, position),
-                        panel_bytes, position == 0, last};
-      if (rows_ <= kWideRows && column + kWidePanels * kPanelColumns <= end) {
-        with_constant<kWideRows>(rows_, [&](auto rows) {
-          tile<Type, rows.value, kWidePanels>(slice, x_, scales_, {}, block_.sums, column - begin);
-        });
-        column += kWidePanels * kPanelColumns;
-      } else {
-        column += kPanelColumns;
-        const int64_t next = column < end ? offset(column, position)
-                             : last       ? offset(end, 0)
-                                          : offset(begin, next_position);
-        tiles(slice, reinterpret_cast<uintptr_t>(weight_.words) + next);
-      }
+      const Slice slice{weight_,     column, words, weight_.words + offset(column, position),
+                        panel_bytes, first,  last};
+      if (wide_tile<3>(slice, column) || wide_tile<4>(slice, column) || wide_tile<2>(slice, column))
+        continue;
+      column += kPanelColumns;
+      const int64_t next = column < end ? offset(column, position)
+                           : last       ? offset(end, 0)
+                                        : offset(begin, next_position);
+      tiles(slice, reinterpret_cast<uintptr_t>(weight_.words) + next);
     }
+  }
+
+  // With few rows, a tile takes several panels, to have enough independent sums in flight.
+  template <int kPanels>
+  bool wide_tile(const Slice& slice, int& column) {
+    constexpr int kMostRows = least(Type::kSums / (2 * kPanels), 5);
+    if constexpr (kMostRows > 0) {
+      const int panels = (block_.columns.end - column) / kPanelColumns;
+      if (rows_ > kMostRows || panels % kPanels) return false;
+      with_constant<kMostRows>(rows_, [&](auto rows) {
+        tile<Type, rows.value, kPanels>(slice, x_, scales_, {}, block_.sums,
+                                        column - block_.columns.begin);
+      });
+      column += kPanels * kPanelColumns;
+    }
+    return kMostRows > 0;
   }
 
   // Every row against one panel. Each tile prefetches its share of the slice at `next`.
@@ -205,10 +217,29 @@ int64_t spin_on(int64_t rounds) {
   return rounds * Type::kSums * kLanes * (Type::kScaled ? kWordBytes : 1);
 }
 
+[[gnu::noinline]] void pack_and_multiply(Operand x, const Plain& weight, Block& block) {
+  alignas(64) float words[kPlainSliceWords * kMostBlockColumns], bias[kMostBlockColumns];
+  const Range columns = block.columns;
+  block.columns = {0, columns.size()};
+  for (int word = 0; word < weight.inputs; word += kPlainSliceWords) {
+    const int depth = least(kPlainSliceWords, weight.inputs - word);
+    pack(weight, columns, {word, word + depth}, words, bias);
+    const Panels panels{reinterpret_cast<const char*>(words), depth, 1, bias};
+    Product<Fp32>({x.words.from(0, int64_t{word} * kWordBytes)}, panels, block).run(word > 0);
+  }
+  block.columns = columns;
+}
+
 }  // namespace
 
 void multiply(const Operand& x, const Panels& weight, Block& block) {
-  if (weight.scales) {
+  if (const Plain* plain = weight.plain) {
+    if (!plain->by_input && dots_are_cheaper(block.rows.size(), plain->inputs)) {
+      multiply_by_dots(x, *plain, block);
+    } else {
+      pack_and_multiply(x, *plain, block);
+    }
+  } else if (weight.scales) {
     Product<Int8>(x, weight, block).run();
   } else {
     Product<Fp32>(x, weight, block).run();

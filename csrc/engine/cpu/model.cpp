@@ -1,6 +1,7 @@
 #include "csrc/engine/cpu/model.h"
 
 #include "csrc/engine/errors.h"
+#include "kernels/cpu/runtime/grconv.h"
 
 namespace fastnmt {
 namespace {

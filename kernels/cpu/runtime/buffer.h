@@ -24,6 +24,10 @@ enum class Pages { kOrdinary, kHuge };
 // Aligned to a cache line; release it with std::free. Throws std::bad_alloc.
 void* allocate(size_t bytes, Pages pages);
 
+// For large memory that is about to be filled: a fault for every small page costs more than
+// filling.
+void prefer_huge_pages(void* data, size_t bytes);
+
 template <class T>
 class Buffer {
  public:
@@ -34,11 +38,11 @@ class Buffer {
   T* data() const { return data_.get(); }
 
   // Room for `size` elements. Growing loses the contents.
-  T* reserve(size_t size) {
+  T* reserve(size_t size, Pages pages = Pages::kOrdinary) {
     if (size > size_ || !data_) {
       const size_t grown = std::max(size, size_ + size_ / 2);
       *this = {};
-      *this = Buffer(grown);
+      *this = Buffer(grown, pages);
     }
     return data();
   }

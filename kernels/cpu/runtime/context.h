@@ -6,14 +6,18 @@
 
 namespace fastnmt::cpu {
 
+struct Quantized {
+  Buffer<uint8_t> bytes;
+  Buffer<float> scales;
+};
+
 struct Context {
   Team* team = nullptr;
   int64_t multiply_adds = 0;  // Executed so far, without padding.
 
   // Scratch. Nothing in it outlives a call to a layer.
-  Buffer<uint8_t> quantized;
-  Buffer<float> scales;
-  Buffer<float> floats[3];
+  Quantized quantized[2];
+  Buffer<float> floats[5];
   Buffer<int32_t> indices[4];
   Buffer<Candidate> candidates;
   Buffer<Shortlist> shortlists;

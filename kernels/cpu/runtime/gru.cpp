@@ -13,26 +13,26 @@ Gru::Gru(const Kernels& kernels, const Matrix& weight, std::span<const float> bi
 void Gru::step(Context& context, ConstRows gates, const SharedRows& state, int rows,
                Rows out) const {
   const int width = gates_.units();
-  const auto run_stage = [&](GruStage stage, const Packed& weight, ConstRows x, int x_rows,
+  const auto run_stage = [&](Stage stage, const Packed& weight, ConstRows x, int x_rows,
                              Rows update, Rows to) {
-    const GruArgs args{.stage = stage,
-                       .x = weight.prepare(context, x, x_rows),
-                       .weight = weight.panels(),
-                       .rows = rows,
-                       .width = width,
-                       .gates = gates,
-                       .state = state.distinct,
-                       .state_of = state.of,
-                       .update = update,
-                       .out = to};
-    weight.split(context, x_rows, [&](Range units) { weight.kernels().gru(args, units); });
+    const CellArgs args{.stage = stage,
+                        .x = weight.prepare(context, x, x_rows),
+                        .weight = weight.panels(),
+                        .rows = rows,
+                        .width = width,
+                        .gates = gates,
+                        .gate_stride = width,
+                        .state = state.distinct,
+                        .state_of = state.of,
+                        .memory = update,
+                        .out = to};
+    weight.split(context, x_rows, [&](Range units) { weight.kernels().cell(args, units); });
   };
-  if (!candidate_)
-    return run_stage(GruStage::kResetAfter, gates_, state.distinct, state.count, {}, out);
+  if (!candidate_) return run_stage(Stage::kGru, gates_, state.distinct, state.count, {}, out);
   const Rows reset = context.floats[0].rows(rows, width);
   const Rows update = context.floats[1].rows(rows, width);
-  run_stage(GruStage::kGates, gates_, state.distinct, state.count, update, reset);
-  run_stage(GruStage::kCandidate, *candidate_, reset, rows, update, out);
+  run_stage(Stage::kGruGates, gates_, state.distinct, state.count, update, reset);
+  run_stage(Stage::kGruCandidate, *candidate_, reset, rows, update, out);
 }
 
 void Gru::run(Context& context, ConstRows gates, Sentences sentences, bool reverse,

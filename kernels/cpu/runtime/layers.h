@@ -41,20 +41,6 @@ class Gru {
   std::optional<Packed> candidate_;  // With the reset before.
 };
 
-class GrConv {
- public:
-  GrConv(const Kernels& kernels, const Matrix& weight, std::span<const float> bias, bool hard);
-  // One root for each sentence.
-  void run(Context& context, ConstRows leaves, Sentences sentences, Rows roots) const;
-
- private:
-  // Merges each of `count` nodes with the next one, into the same place in `parents`.
-  void level(Context& context, const float* nodes, int32_t* lefts, int count, float* parents) const;
-
-  Packed merge_, gates_;
-  bool hard_;
-};
-
 // One sentence's rows, and the per-token keys or values (without an index) that they read.
 struct Reading {
   Range rows;

@@ -7,13 +7,7 @@ Linear::Linear(const Kernels& kernels, const Matrix& weight, std::span<const flo
 
 void Linear::run(Context& context, ConstRows x, int rows, ConstRows addend, Activation activation,
                  Rows out) const {
-  const LinearArgs args{weight_.prepare(context, x, rows),
-                        weight_.panels(),
-                        weight_.units(),
-                        addend,
-                        activation,
-                        out};
-  weight_.split(context, rows, [&](Range columns) { weight_.kernels().linear(args, columns); });
+  weight_.apply(context, x, rows, addend, out, activation);
 }
 
 }  // namespace fastnmt::cpu

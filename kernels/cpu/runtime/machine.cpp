@@ -1,6 +1,7 @@
 #include "kernels/cpu/runtime/machine.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -47,6 +48,14 @@ int usable_cores() {
   if (cpu_set_t set; sched_getaffinity(0, sizeof set, &set) == 0) cores = CPU_COUNT(&set);
 #endif
   return std::max(1, int(std::min(cores, std::round(cgroup_quota()))));
+}
+
+int64_t private_cache_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (bytes > 0) return bytes;
+#endif
+  return 1 << 20;
 }
 
 #if defined(__x86_64__)

@@ -8,6 +8,9 @@ namespace fastnmt::cpu {
 // Cores that this process may use, by its affinity and its cgroup's quota.
 int usable_cores();
 
+// One core's L2, or a common size where the system does not say.
+int64_t private_cache_bytes();
+
 // One turn of a spin loop.
 void relax();
 

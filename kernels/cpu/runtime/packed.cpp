@@ -63,13 +63,62 @@ void Packed::pack_row(const Matrix& weight, int row, int column) {
   }
 }
 
-Operand Packed::prepare(Context& context, ConstRows x, int rows) const {
+void Packed::refer(const Kernels& kernels, Team& team, const Plain& weight, Use use) {
+  kernels_ = &kernels;
+  inputs_ = weight.inputs, units_ = weight.units, gates_ = weight.gates;
+  plain_ = weight;
+  panels_ = {.depth = inputs_, .passes = 1, .plain = &plain_};
+  // With long rows and so few of them, either layout waits for the same cache.
+  const bool streams = use.rows <= 2 * use.passes && inputs_ >= 512;
+  if (use.passes <= 1 || (!weight.by_input && (streams || dots_are_cheaper(use.rows, inputs_))))
+    return;
+
+  const int64_t columns = int64_t{padded_units()} * gates_;
+  char* words = words_.reserve(columns * inputs_ * kWordBytes, Pages::kHuge);
+  bias_.resize(columns);
+  // Each thread packs the units that a split product will give it.
+  constexpr int kWorkToPack = 8;
+  const int parts = team.parts(padded_units() / kColumnGrain, kWorkToPack * columns * inputs_);
+  team.split(padded_units(), kColumnGrain, parts, [&](Range units, int) {
+    const int first = units.begin * gates_;
+    kernels.pack(weight, {first, units.end * gates_}, {0, inputs_},
+                 reinterpret_cast<float*>(words) + int64_t{first} * inputs_, &bias_[first]);
+  });
+  panels_ = {words, inputs_, 1, bias_.data()};
+}
+
+void Packed::apply(Context& context, ConstRows x, int rows, ConstRows addend, Rows out,
+                   Activation activation, bool backwards) const {
+  const LinearArgs args{prepare(context, x, rows), panels_, units_, addend, activation, out};
+  // By rows where each thread then has whole blocks of them, or too few columns to share.
+  const int threads = context.team->parts(rows, int64_t{rows} * units_ * inputs_);
+  if (threads == 1 || panels_.scales ||
+      (rows < threads * kBlockRows && units_ >= threads * kColumnGrain)) {
+    return split(context, rows, [&](Range columns) {
+      if (!backwards || rows > kFewRows) return kernels_->linear(args, columns);
+      for (int end = columns.end; end > columns.begin; end -= kBlockColumns)
+        kernels_->linear(args, {std::max(columns.begin, end - kBlockColumns), end});
+    });
+  }
+  context.multiply_adds += int64_t{rows} * units_ * inputs_;
+  context.team->split(rows, 1, threads, [&](Range part, int) {
+    kernels_->linear({{args.x.words.from(part.begin), nullptr, part.size()},
+                      panels_,
+                      units_,
+                      addend.from(part.begin),
+                      activation,
+                      out.from(part.begin)},
+                     {0, padded_units()});
+  });
+}
+
+Operand Packed::prepare(Context& context, ConstRows x, int rows, int slot) const {
   if (!panels_.scales) {
     const int64_t stride = x.stride * int64_t{sizeof(float)};
     return {{reinterpret_cast<const char*>(x.data), stride, x.index}, nullptr, rows};
   }
-  const View<uint8_t> bytes = context.quantized.rows(rows, inputs_);
-  float* scales = context.scales.reserve(rows);
+  const View<uint8_t> bytes = context.quantized[slot].bytes.rows(rows, inputs_);
+  float* scales = context.quantized[slot].scales.reserve(rows);
   for (int row = 0; row < rows; ++row) {
     // The last word's spare bytes meet zero weights, but must not be left undefined.
     std::memset(bytes[row] + (panels_.depth - 1) * kWordBytes, 0, kWordBytes);
@@ -81,8 +130,8 @@ Operand Packed::prepare(Context& context, ConstRows x, int rows) const {
 int Packed::plan(Context& context, int rows, int grain) const {
   const int64_t per_row = int64_t{units_} * gates_ * inputs_;
   context.multiply_adds += per_row * rows;
-  // Below four rows, the time goes into reading the weights.
-  return context.team->parts(int(round_up(units_, grain) / grain), per_row * std::max(rows, 4));
+  return context.team->parts(int(round_up(units_, grain) / grain),
+                             per_row * std::max(rows, kFewRows));
 }
 
 }  // namespace fastnmt::cpu

@@ -1,4 +1,4 @@
-// Weights in the layout of one instruction set's product.
+// Weights, ready for one instruction set's product.
 #pragma once
 
 #include <span>
@@ -8,20 +8,44 @@
 
 namespace fastnmt::cpu {
 
+// Up to this many rows, a product waits for its weights rather than for the arithmetic.
+constexpr int kFewRows = 4;
+
+// How much a matrix is about to be used: `passes` products, of `rows` rows together.
+struct Use {
+  int64_t passes, rows;
+
+  static Use once(int64_t rows) { return {round_up(rows, kBlockRows) / kBlockRows, rows}; }
+};
+
 class Packed {
  public:
+  Packed() = default;
   // Packs `rows` of `weight`, and of `bias` unless that is empty. The rows are `gates` equal
   // runs, and kColumnGrain of each run are packed in turn.
   Packed(const Kernels& kernels, const Matrix& weight, std::span<const float> bias, Range rows,
          int gates = 1);
+
+  // Stands for `weight` from now on, and packs it only if that pays. Neither may move or change
+  // while it is in use.
+  void refer(const Kernels& kernels, Team& team, const Plain& weight, Use use);
 
   const Kernels& kernels() const { return *kernels_; }
   const Panels& panels() const { return panels_; }
   int units() const { return units_; }  // Outputs of each gate.
   int padded_units() const { return int(round_up(units_, kColumnGrain)); }
 
-  // `x` in this matrix's precision. Valid until the context prepares another.
-  Operand prepare(Context& context, ConstRows x, int rows) const;
+  int64_t bytes() const {
+    return int64_t{units_} * gates_ * panels_.passes * panels_.depth * kWordBytes;
+  }
+
+  // `x` in this matrix's precision. Valid until the context prepares another in that slot.
+  Operand prepare(Context& context, ConstRows x, int rows, int slot = 0) const;
+
+  // activation(x times this + addend), on the context's threads. For one gate. With few rows,
+  // `backwards` starts at the last columns, which the product before may have left in cache.
+  void apply(Context& context, ConstRows x, int rows, ConstRows addend, Rows out,
+             Activation activation = Activation::kNone, bool backwards = false) const;
 
   // Counts a product of `rows` rows, and says how many parts it is worth, in steps of `grain`
   // units.
@@ -37,8 +61,9 @@ class Packed {
  private:
   void pack_row(const Matrix& weight, int row, int column);
 
-  const Kernels* kernels_;
-  int inputs_, units_, gates_;
+  const Kernels* kernels_ = nullptr;
+  int inputs_ = 0, units_ = 0, gates_ = 0;
+  Plain plain_{};
   Panels panels_{};
   Buffer<char> words_;
   std::vector<float> bias_, scales_;

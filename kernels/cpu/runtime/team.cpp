@@ -1,5 +1,6 @@
 #include "kernels/cpu/runtime/team.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -64,10 +65,13 @@ class alignas(64) Worker {
     return std::exchange(error_, nullptr);
   }
 
-  [[noreturn]] void serve() {
+  void dismiss() { announce(kDismissed, worker_asleep_); }
+
+  void serve() {
     const FlushDenormals flush;
     for (;;) {
       await(kPosted, worker_asleep_);
+      if (state_.load() == kDismissed) return;
       if (!take(kRunning)) continue;
       error_ = share_.run();
       announce(kIdle, owner_asleep_);
@@ -77,7 +81,7 @@ class alignas(64) Worker {
   std::atomic<bool> borrowed{true};
 
  private:
-  enum State { kIdle, kPosted, kRunning };
+  enum State { kIdle, kPosted, kRunning, kDismissed };
 
   bool take(State next) {
     State expected = kPosted;
@@ -95,10 +99,14 @@ class alignas(64) Worker {
 
   // A sleeper spins again when woken, even if it came too late for that share: more will follow.
   void await(State state, std::atomic<bool>& asleep) {
-    while (!spin_until([&] { return state_.load() == state; })) {
+    const auto ready = [&] {
+      const State now = state_.load();
+      return now == state || now == kDismissed;
+    };
+    while (!spin_until(ready)) {
       std::unique_lock lock(mutex_);
       asleep.store(true);
-      changed_.wait(lock, [&] { return !asleep.load() || state_.load() == state; });
+      changed_.wait(lock, [&] { return !asleep.load() || ready(); });
       asleep.store(false);
     }
   }
@@ -163,23 +171,74 @@ class Pool {
   std::vector<Worker*> workers_;
 };
 
+// GNU OpenMP's entry points, which LLVM's and Intel's runtimes have too.
+struct OpenMp {
+  template <class Function>
+  static Function* find(const char* name) {
+    return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  }
+
+  void (*parallel)(void (*)(void*), void*, unsigned, unsigned) =
+      find<void(void (*)(void*), void*, unsigned, unsigned)>("GOMP_parallel");
+  int (*rank)() = find<int()>("omp_get_thread_num");
+  int (*size)() = find<int()>("omp_get_num_threads");
+};
+
+// OpenMP hangs in a forked child, waiting for threads that are gone.
+std::atomic<bool> forked{false};
+[[maybe_unused]] const int note_forks = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
 }  // namespace
 
+void Team::gather(int threads, Threads whose, const void* body, void (*call)(const void*, Team&)) {
+  const FlushDenormals flush;
+  const OpenMp* host = nullptr;
+  if (threads > 1 && whose == Threads::kHosts && !forked) {
+    static const OpenMp found;
+    if (found.parallel && found.rank && found.size) host = &found;
+  }
+  if (!host) {
+    Team team(threads);
+    return call(body, team);
+  }
+
+  // For one parallel region, the host's threads serve as workers.
+  std::vector<Worker> workers(threads - 1);
+  std::vector<Worker*> members;
+  for (Worker& worker : workers) members.push_back(&worker);
+  std::exception_ptr error;
+  auto region = [&] {
+    if (const int rank = host->rank()) return workers[rank - 1].serve();
+    const int size = host->size();
+    try {
+      Team team({members.data(), size_t(size - 1)}, size);
+      call(body, team);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    for (Worker& worker : workers) worker.dismiss();
+  };
+  host->parallel([](void* data) { (*static_cast<decltype(region)*>(data))(); }, &region, threads,
+                 0);
+  if (error) std::rethrow_exception(error);
+}
+
 Team::Team(int threads) : wanted_(threads) {
-  if (threads > 1) Pool::get().lend(threads - 1, workers_);
+  if (threads > 1) Pool::get().lend(threads - 1, borrowed_);
+  workers_ = borrowed_;
   if (workers_.empty()) wanted_ = 1;
 }
 
 Team::~Team() {
-  for (Worker* worker : workers_) worker->borrowed.store(false);
+  for (Worker* worker : borrowed_) worker->borrowed.store(false);
 }
 
-void Team::run(int count, const void* task, void (*call)(const void*, int)) {
+void Team::run(int count, int spacing, const void* task, void (*call)(const void*, int)) {
   const int used = std::min(count, threads());
-  for (int i = 1; i < used; ++i) workers_[i - 1]->post({task, call, i, used, count});
+  for (int i = 1; i < used; ++i) workers_[i * spacing - 1]->post({task, call, i, used, count});
   std::exception_ptr error = Share{task, call, 0, used, count}.run();
   for (int i = 1; i < used; ++i) {
-    if (std::exception_ptr other = workers_[i - 1]->collect(); !error) error = other;
+    if (std::exception_ptr other = workers_[i * spacing - 1]->collect(); !error) error = other;
   }
   if (error) std::rethrow_exception(error);
 }

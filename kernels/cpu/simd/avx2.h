@@ -38,6 +38,13 @@ inline unsigned greater_bits(Vec a, Vec b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ));
 }
 
+inline Vec evens(Vec a, Vec b) {
+  return Vec(_mm256_permute4x64_pd(__m256d(_mm256_shuffle_ps(a, b, 0x88)), 0xD8));
+}
+inline Vec odds(Vec a, Vec b) {
+  return Vec(_mm256_permute4x64_pd(__m256d(_mm256_shuffle_ps(a, b, 0xDD)), 0xD8));
+}
+
 inline __m256i first_lanes(int count) { return __m256i(Ints{0, 1, 2, 3, 4, 5, 6, 7} < count); }
 inline Vec load_first(const float* from, int count) {
   return _mm256_maskload_ps(from, first_lanes(count));

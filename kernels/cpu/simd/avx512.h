@@ -24,6 +24,15 @@ inline float sum_of(Vec x) { return _mm512_reduce_add_ps(x); }
 inline float max_of(Vec x) { return _mm512_reduce_max_ps(x); }
 inline unsigned greater_bits(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
 
+inline Vec evens(Vec a, Vec b) {
+  constexpr Ints kPlaces{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+  return _mm512_permutex2var_ps(a, __m512i(kPlaces), b);
+}
+inline Vec odds(Vec a, Vec b) {
+  constexpr Ints kPlaces{1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+  return _mm512_permutex2var_ps(a, __m512i(kPlaces), b);
+}
+
 inline __mmask16 first_lanes(int count) { return __mmask16((1u << count) - 1); }
 inline Vec load_first(const float* from, int count) {
   return _mm512_maskz_loadu_ps(first_lanes(count), from);

@@ -35,6 +35,10 @@ inline unsigned greater_bits(Vec a, Vec b) {
   return bits[0] | bits[1] | bits[2] | bits[3];
 }
 
+// Every other number of `a`, then of `b`.
+inline Vec evens(Vec a, Vec b) { return Vec{a[0], a[2], b[0], b[2]}; }
+inline Vec odds(Vec a, Vec b) { return Vec{a[1], a[3], b[1], b[3]}; }
+
 // The first 0 < count < kLanes numbers. The other lanes load as zero.
 inline Vec load_first(const float* from, int count) {
   return Vec{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};

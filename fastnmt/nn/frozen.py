@@ -1,0 +1,81 @@
+"""A frozen layer as a module, which takes tensors as well as NumPy arrays."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fastnmt.errors import LayerError
+from fastnmt.frozen import CORES, Frozen
+from fastnmt.nn.stack import packed_resets, reorder
+from fastnmt.ops import dispatch
+
+_NO_GRADIENT = "a frozen layer has no gradient; train the live layer, or detach the input"
+
+
+class FrozenLayer(nn.Module):
+    """What `freeze` returns. `arrays` is the same layer for NumPy alone, which needs no torch."""
+
+    def __init__(self, arrays: Frozen, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.arrays, self.dtype = arrays, dtype
+
+    def extra_repr(self) -> str:
+        return f"{self.arrays.cell}, {self.arrays.form}, {self.arrays.precision}"
+
+    def __call__(
+        self, input: Any, hx: Any = None, *, lengths: Any = None, resets: Any = None
+    ) -> Any:
+        if isinstance(input, Tensor | PackedSequence):
+            return super().__call__(input, hx, lengths=lengths, resets=resets)
+        return self.arrays(input, hx, lengths=lengths, resets=resets)  # Hooks would be most of it.
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _unseen(self, *arguments: Any) -> Any:
+        return self._run(*arguments)
+
+    def forward(
+        self, input: Any, hx: Any = None, *, lengths: Any = None, resets: Any = None
+    ) -> Any:
+        if not dispatch.is_recorded() and not dispatch.is_transformed():
+            return self._run(input, hx, lengths, resets)
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            return self._unseen(input, hx, lengths, resets)
+        # A tracer would take this call's result for a constant.
+        raise LayerError(
+            "a frozen layer cannot be traced, exported or transformed; use the live one"
+        )
+
+    def _run(self, input: Any, hx: Any, lengths: Any, resets: Any, sizes: Any = None) -> Any:
+        if isinstance(input, PackedSequence):
+            hx, resets = reorder(hx, input.sorted_indices), packed_resets(resets)
+            output, state = self._run(input.data, hx, lengths, resets, input.batch_sizes)
+            return PackedSequence(output, *input[1:]), reorder(state, input.unsorted_indices)
+
+        dtype = input.dtype
+        if dtype is not torch.float32 and dtype in (self.dtype, torch.bfloat16, torch.float16):
+            input, hx = tree_map_only(Tensor, Tensor.float, (input, hx))
+            result = self._run(input, hx, lengths, resets, sizes)
+            return tree_map_only(Tensor, lambda x: x.to(dtype), result)
+
+        threads = min(self.arrays.threads or torch.get_num_threads(), CORES)
+        result = self.arrays.run(input, hx, lengths, sizes, resets, threads)
+        states = hx if isinstance(hx, tuple | list) else [hx]
+        tensors = [x for x in (input, *states) if isinstance(x, Tensor)]
+        if dispatch.need_gradients(tensors):
+            _Undifferentiable.apply(tree_leaves(result), *tensors)  # type: ignore[no-untyped-call]
+        return result
+
+
+class _Undifferentiable(torch.autograd.Function):
+    """Ties results to their inputs, so that a backward pass fails rather than finding zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, results: list[Tensor], *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> None:
+        raise LayerError(_NO_GRADIENT)

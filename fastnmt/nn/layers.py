@@ -1,0 +1,172 @@
+"""torch's recurrent layers and cells, on the fused kernels."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from fastnmt import frozen
+from fastnmt.errors import LayerError
+from fastnmt.frozen import FORMS, Cell, Frozen, split_state
+from fastnmt.nn.frozen import FrozenLayer
+from fastnmt.nn.stack import Stack, run_stack
+from fastnmt.ops import dispatch
+
+
+class _Fused(nn.Module):
+    """What the four share. `accelerate` changes a layer's class, so none needs its constructor."""
+
+    _torch_class: ClassVar[Any]
+    _frozen: FrozenLayer | None = None  # Set by `accelerate`; it then answers every call.
+
+    @property
+    def _cell(self) -> Cell:
+        return "lstm"
+
+    def _stack(self) -> Stack:
+        raise NotImplementedError
+
+    def _weight_names(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def _weights(self) -> list[Tensor]:
+        """Read at every call: no cache would notice an edit through `.data`."""
+        own: Any = self._parameters  # Pruning and parametrisations move a weight out of these.
+        return [own[name] if name in own else getattr(self, name) for name in self._weight_names()]
+
+    def _run(self, input: Any, hx: Any, lengths: Any = None, resets: Any = None) -> Any:
+        if self._frozen is not None:
+            return self._frozen.forward(input, hx, lengths=lengths, resets=resets)
+        stack, weights = self._stack(), self._weights()
+        h, c = split_state(stack.cell, hx)
+        tensors = [input, h, c, *weights]
+        has_projection = getattr(self, "proj_size", 0) if stack.form != "cell" else 0
+        recorded, transformed = dispatch.is_recorded(), dispatch.is_transformed()
+        plain = not (recorded or transformed or has_projection) and dispatch.are_plain(tensors)
+        if not plain:
+            has_extras = lengths is not None or resets is not None or stack.cell not in _IN_TORCH
+            if not (has_extras or transformed) and _torch_is_better(weights[0], has_projection):
+                return self._torch_class.forward(self, input, hx)
+        elif not (
+            dispatch.need_gradients(tensors)
+            or stack.dropout
+            or torch.is_autocast_enabled("cpu")
+            or (stack.form == "batch_first" and input.dim() == 3)
+        ):
+            output, h, c, _ = frozen.KERNELS.forward(
+                *(stack.cell, weights, stack.layers, stack.directions, FORMS[stack.form]),
+                *(input, h, c, lengths, None, resets, dispatch.threads(), False),
+            )
+            state = h if c is None else (h, c)
+            return state if output is None else (output, state)
+        return run_stack(stack, weights, input, hx, lengths, resets)
+
+    def freeze(self, precision: str = "fp32", threads: int | None = None) -> FrozenLayer:
+        """An immutable copy for inference on the CPU, prepacked in "fp32" or "int8".
+
+        `threads` defaults to torch's number for tensors, and to every core for NumPy arrays.
+        """
+        if getattr(self, "proj_size", 0):
+            raise LayerError("an LSTM with proj_size cannot be frozen")
+        cell, form, layers, directions, _ = self._stack()
+        weights = self._weights()
+        arrays = [weight.detach().float().cpu().numpy() for weight in weights]
+        packed = Frozen(cell, arrays, layers, directions == 2, form, precision, threads)
+        return FrozenLayer(packed, weights[0].dtype)
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """`torch.jit.script` gets torch's own layer, over the same parameters."""
+        if self._cell not in _IN_TORCH:
+            raise LayerError("TorchScript has no GRU with reset_after=False; use torch.export")
+        layer: nn.Module = object.__new__(self._torch_class)
+        layer.__dict__.update({key: x for key, x in vars(self).items() if key != "_frozen"})
+        return layer
+
+
+_IN_TORCH = ("gru", "lstm")
+
+
+def _torch_is_better(weight: Tensor, has_projection: int) -> bool:
+    """Where the alternative is the reference loop, or a trace that only fastnmt could load."""
+    if torch.jit.is_tracing():
+        return True
+    if torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
+        return bool(has_projection)
+    return bool(has_projection) or not weight.is_cpu or weight.dtype == torch.float64
+
+
+class _Layer(_Fused, nn.RNNBase):
+    def _stack(self) -> Stack:
+        return Stack(
+            self._cell,
+            "batch_first" if self.batch_first else "time_first",
+            self.num_layers,
+            2 if self.bidirectional else 1,
+            self.dropout if self.training and self.num_layers > 1 else 0.0,
+        )
+
+    def _weight_names(self) -> Sequence[str]:
+        return self._flat_weights_names
+
+    def forward(
+        self, input: Any, hx: Any = None, *, lengths: Any = None, resets: Any = None
+    ) -> Any:
+        """torch's call. Beyond it:
+
+        Args:
+            lengths: (batch,) integers, zero allowed. Padding is not read, and its output is zero.
+            resets: boolean, shaped like the input without its last axis. Where it is true, a new
+                sequence starts in that row, from a zero state.
+        """
+        return self._run(input, hx, lengths, resets)
+
+
+class _Cell(_Fused, nn.RNNCellBase):
+    def _stack(self) -> Stack:
+        return Stack(self._cell, "cell")
+
+    def _weight_names(self) -> Sequence[str]:
+        return ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if self.bias else 2]
+
+    def forward(self, input: Any, hx: Any = None) -> Any:
+        return self._run(input, hx)
+
+
+class _Gru(_Fused):
+    reset_after = True
+
+    def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.reset_after = reset_after
+
+    @property
+    def _cell(self) -> Cell:
+        return "gru" if self.reset_after else "gru_reset_before"
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ("" if self.reset_after else ", reset_after=False")
+
+
+class GRU(_Gru, _Layer, nn.GRU):  # type: ignore[misc]
+    """`torch.nn.GRU`. With `reset_after=False` it is Cho's GRU, which is also ONNX's default."""
+
+    _torch_class = nn.GRU
+
+
+class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
+    """`torch.nn.LSTM`."""
+
+    _torch_class = nn.LSTM
+
+
+class GRUCell(_Gru, _Cell, nn.GRUCell):
+    """`torch.nn.GRUCell`. With `reset_after=False` it is Cho's GRU."""
+
+    _torch_class = nn.GRUCell
+
+
+class LSTMCell(_Cell, nn.LSTMCell):
+    """`torch.nn.LSTMCell`."""
+
+    _torch_class = nn.LSTMCell
