@@ -21,11 +21,13 @@ Rival = Callable[[Problem, str, int], Iterator[Entry]]
 
 RIVALS = ("frozen", "live", "torch", "onnxruntime", "openvino")
 _RUNTIMES = {"onnxruntime": "onnx_runtime", "openvino": "open_vino"}
-# Above rounding (under 1e-6 in fp32; 1% to 7% in the peers' int8), and below a wrong gate.
+# Above rounding (under 1e-6 in fp32; 1% to 5% in the peers' int8), and below a wrong gate.
 _TOLERANCE = {"fp32": 1e-4, "int8": 0.1}
 # Rounding moves a few of grConv's ReLUs across zero, which changes their gradients outright.
 _GRCONV_GRADIENT_TOLERANCE = 1e-2
-_CLOSE = 1.25  # A rival's runner-up stays in the race if it was within this of the best.
+# After each heat: how many times slower than its rival's best an entry may be, and how many stay.
+# The first is wide, since one disturbed turn can hide all that a second thread gains.
+_HEATS = ((2.5, 4), (1.25, 2))
 
 
 @dataclass(frozen=True)
@@ -171,17 +173,18 @@ class Contest:
 
 def fastest(groups: dict[str, list[Entry]], rounds: int) -> dict[str, Entry]:
     """Heats choose each group's finalists. They are timed afresh, so luck does not carry over."""
-    heats = [entry.watch for group in groups.values() if len(group) > 1 for entry in group]
-    race(heats, min(rounds, 2))
-    finalists = {}
-    for name, group in groups.items():
-        if len(group) > 1:
-            first, second, *_ = sorted(group, key=lambda entry: min(entry.watch.samples))
-            close = min(second.watch.samples) < _CLOSE * min(first.watch.samples)
-            group = [first, second] if close else [first]
-        finalists[name] = group
-    race([entry.watch for group in finalists.values() for entry in group], rounds)
-    return {name: min(group, key=lambda e: e.watch.median) for name, group in finalists.items()}
+    groups = dict(groups)
+    for margin, most in _HEATS:
+        contested = {name: group for name, group in groups.items() if len(group) > 1}
+        for group in contested.values():
+            for entry in group:
+                entry.watch.take_turn()
+        for name, group in contested.items():
+            ranked = sorted(group, key=lambda entry: min(entry.watch.samples))[:most]
+            limit = margin * min(ranked[0].watch.samples)
+            groups[name] = [entry for entry in ranked if min(entry.watch.samples) <= limit]
+    race([entry.watch for group in groups.values() for entry in group], rounds)
+    return {name: min(group, key=lambda e: e.watch.median) for name, group in groups.items()}
 
 
 def _check(cell: str, precision: str, backward: bool, threads: Sequence[int], rounds: int) -> None:

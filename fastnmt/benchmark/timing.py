@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 _WARM_UP = 0.01  # Seconds, to wake the threads and refill the caches after a pause.
+_LONG = 0.05  # A call this long warms itself up, so the first of a turn counts.
 _TURN = 0.025
 _SAMPLE = 0.001  # Shorter calls are timed in batches, so that reading the clock costs nothing.
 _NAP = 0.02  # Two ticks of the coarsest clock that the system charges CPU time by.
@@ -49,6 +50,7 @@ class Stopwatch:
     run: Callable[[], object]
     context: Callable[[], AbstractContextManager[object]] = nullcontext
     samples: list[float] = field(default_factory=list)
+    has_run: bool = False  # The very first call may allocate or compile, so it never counts.
 
     def take_turn(self) -> None:
         settle()
@@ -58,6 +60,10 @@ class Stopwatch:
             while not calls or clock() - start < _WARM_UP:
                 run()
                 calls += 1
+            if calls == 1 and self.has_run and clock() - start > _LONG:
+                self.samples.append(clock() - start)
+                return
+            self.has_run = True
             batch = max(1, int(_SAMPLE * calls / (clock() - start)))
             end = clock() + _TURN
             while True:

@@ -32,7 +32,7 @@ def clock(monkeypatch):
     return clock
 
 
-@pytest.mark.parametrize("seconds", [2e-6, 3e-3, 2.0])
+@pytest.mark.parametrize("seconds", [2e-6, 3e-3, 0.015])
 def test_the_clock_and_a_cold_start_are_not_counted(clock, seconds):
     state = SimpleNamespace(cold=True)
 
@@ -48,6 +48,13 @@ def test_the_clock_and_a_cold_start_are_not_counted(clock, seconds):
     watch = Stopwatch(run, context)
     race([watch], 2)
     assert max(watch.samples) == pytest.approx(seconds, rel=0.01)
+
+
+def test_a_long_call_is_warmed_up_only_once(clock):
+    seconds = iter([9.0, 2.0, 2.0, 2.0])
+    watch = Stopwatch(lambda: clock.sleep(next(seconds)))
+    race([watch], 3)
+    assert watch.samples == pytest.approx([2.0] * 3, rel=0.01)
 
 
 @pytest.mark.parametrize(("spinning", "waited"), [(0, 0.02), (0.09, 0.12), (100, 0.3)])

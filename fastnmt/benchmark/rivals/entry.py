@@ -39,6 +39,7 @@ class Entry:
         """From a second call, which shows up anything that the first left behind."""
         with self.watch.context():
             self.run()
+            self.watch.has_run = True
             return self.read(self.run())
 
 
