@@ -108,7 +108,7 @@ def test_grconv(figure, run_suite, backward):
     hold_ratios(figure, run_suite(Contest("grconv", backward=backward)), ours.LIVE, mean=2)
 
 
-# On smaller shapes, the difference is lost in the process's own hundreds of megabytes.
+# On smaller shapes, the difference is lost in what the libraries allocate for themselves.
 @pytest.mark.parametrize("shape", [s for s in suite("gru") if s.batch * s.time >= 1000], ids=str)
 def test_memory_of_gru_backward(figure, shape):
     code = f"""
@@ -119,6 +119,8 @@ from fastnmt.benchmark.rivals import ours, pytorch
 from fastnmt.benchmark.shapes import Shape
 rival = ours.live if sys.argv[1] == "ours" else pytorch.entries
 entry = list(rival(Problem({shape!r}, True), "fp32", {CORES}))[int(sys.argv[2])]
+with open("/proc/self/clear_refs", "w") as file:
+    file.write("5")  # Forget the peak so far, which came from making the inputs.
 with entry.watch.context():
     for _ in range(int(sys.argv[3])):
         entry.run()

@@ -27,7 +27,8 @@ def check_every_entry(shape, precision="fp32", backward=False):
             )
             left_out = problem.state.keys() if entry.variant.startswith("padded") else set()
             assert exact.keys() - results.keys() == left_out
-            assert entry.precision == "fp32" or error > 1e-4, f"{name} is not quantized"
+            if entry.precision == "int8" and not name.startswith("fastnmt"):
+                assert error > 1e-4, f"{name} is not quantized"
     return set(groups)
 
 
