@@ -110,7 +110,7 @@ def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_yticks(places, [*(str(c.shape) for c in comparisons), "geometric mean"])
     axes.get_yticklabels()[-1].set_fontweight("bold")
-    axes.invert_yaxis()
+    axes.set_ylim(places[-1] + 0.7, -0.7)
     axes.grid()
     axes.set(xlabel=f"Times as fast as {base}", ylabel="batch, time, input, hidden")
     columns = len(names) if len(names) <= 5 else 4
