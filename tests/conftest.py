@@ -1,3 +1,5 @@
+import os
+
 import hypothesis
 import pytest
 import torch
@@ -7,6 +9,7 @@ import fastnmt
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)  # The tests' tensors are tiny.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before any test imports ONNX Runtime.
 
 
 @pytest.fixture(scope="session")

@@ -31,25 +31,29 @@ struct Stack {
       fail<LayerError>("weights must hold two or four tensors for each of one or two directions");
     tensors.reserve(size);
     layers.reserve(count);
-    const auto width = [&](const char* name, int i) {
-      const Tensor weight(name, py::object(weights[i]));
+    const int each = int(size / groups);
+    constexpr const char* kNames[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
+    for (int i = 0; i < size; ++i) tensors.emplace_back(kNames[i % each], py::object(weights[i]));
+    const auto width = [&](int i) {
+      const Tensor& weight = tensors[i];
       if (weight.shape.rank != 2 || weight.shape[1] == 0)
-        fail<LayerError>(name, " has the shape ", weight.shape.text(), "; expected a matrix");
+        fail<LayerError>(kNames[i], " has the shape ", weight.shape.text(), "; expected a matrix");
       return weight.size(1);
     };
-    LayerShape shape{parse_cell(cell), width("weight_ih", 0), width("weight_hh", 1), directions};
+    LayerShape shape{parse_cell(cell), width(0), width(1), directions};
     const int64_t outputs = shape.gates() * shape.units;
-    const auto next = [&](const char* name, const Dims& dims) -> const Tensor& {
-      return tensors.emplace_back(name, py::object(weights[tensors.size()]), dims);
+    auto next = [tensor = tensors.begin()](const Dims& dims) mutable -> const Tensor& {
+      tensor->expect(dims);
+      return *tensor++;
     };
     for (int i = 0; i < count; ++i, shape.inputs = directions * shape.units) {
       Layer& layer = layers.emplace_back(Layer{shape});
       for (auto& parameters : std::span(layer.live, directions)) {
-        parameters.input = next("weight_ih", {outputs, shape.inputs}).rows();
-        parameters.state = next("weight_hh", {outputs, shape.units}).rows();
-        if (size == 2 * groups) continue;
-        parameters.input_bias = next("bias_ih", {outputs}).data;
-        parameters.state_bias = next("bias_hh", {outputs}).data;
+        parameters.input = next({outputs, shape.inputs}).rows();
+        parameters.state = next({outputs, shape.units}).rows();
+        if (each == 2) continue;
+        parameters.input_bias = next({outputs}).data;
+        parameters.state_bias = next({outputs}).data;
       }
     }
   }
@@ -92,7 +96,12 @@ py::tuple run(const Kernels& kernels, std::span<const Layer> layers, Form form, 
   const StateTensors initial{Tensor::optional(lstm ? "hx[0]" : "hx", h, states),
                              Tensor::optional("hx[1]", c, states)};
   const StateTensors final = StateTensors::like(batch.x, states, shape.cell);
-  const Tensor out = form == Form::kCell ? Tensor() : batch.x.new_empty(batch.tokens(width));
+  // PyTorch's output has time first in memory, whatever its shape, and programs rely on that.
+  const bool swap = form == Form::kBatchFirst && batch.x.shape.rank == 3 && !batch.x.is_numpy();
+  const Tensor out = form == Form::kCell ? Tensor()
+                     : swap
+                         ? batch.x.new_empty({schedule.steps(), schedule.batch(), width}).swapped()
+                         : batch.x.new_empty(batch.tokens(width));
   const Tensor saved =
       save ? batch.x.new_empty({directions, schedule.dense_rows(), shape.saved_width()}) : Tensor();
 

@@ -53,12 +53,16 @@ Tensor::Tensor(const char* name, py::handle object) : name_(name) {
 }
 
 Tensor::Tensor(const char* name, py::handle object, const Dims& expected) : Tensor(name, object) {
+  expect(expected);
+}
+
+void Tensor::expect(const Dims& expected) const {
   if (shape != expected)
-    fail<LayerError>(name, " has the shape ", shape.text(), "; expected ", expected.text());
+    fail<LayerError>(name_, " has the shape ", shape.text(), "; expected ", expected.text());
 }
 
 // Returns whether the kernels can use it as it is.
-bool Tensor::read(py::handle object) {
+bool Tensor::read(py::handle object, bool fresh) {
   const auto refuse_type = [&] {
     fail<LayerError>(name_, " is ", attribute(object, "dtype"), "; expected float32");
   };
@@ -98,7 +102,7 @@ bool Tensor::read(py::handle object) {
   // A view can stand for the negative of its memory, which DLPack does not say.
   static const py::handle kIsNegative = interned("is_neg");
   return describe(tensor.rank, tensor.shape, tensor.strides, 1) &&
-         !object.attr(kIsNegative)().is(py::handle(Py_True));
+         (fresh || !object.attr(kIsNegative)().is(py::handle(Py_True)));
 }
 
 Tensor Tensor::new_empty(const Dims& dims) const {
@@ -107,7 +111,7 @@ Tensor Tensor::new_empty(const Dims& dims) const {
   if (numpy_) {
     result.read(py::array_t<float>(py::array::ShapeContainer(dims.sizes, dims.sizes + dims.rank)));
   } else {
-    result.read(owner_.attr(kNewEmpty)(dims.tuple()));
+    result.read(owner_.attr(kNewEmpty)(dims.tuple()), true);
   }
   cpu::prefer_huge_pages(result.data, dims[0] * result.strides[0] * sizeof(float) * !!result.data);
   return result;

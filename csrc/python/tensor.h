@@ -33,8 +33,11 @@ class Tensor {
     return object.is_none() ? Tensor() : Tensor(name, object, expected);
   }
 
+  void expect(const Dims& expected) const;
   // Uninitialised and contiguous, from the same library.
   Tensor new_empty(const Dims& dims) const;
+  // A view of a PyTorch tensor with its first two axes swapped.
+  Tensor swapped() const { return {name_, owner_.attr("transpose")(0, 1)}; }
   // Whether it is all contiguous.
   bool dense() const;
 
@@ -49,7 +52,7 @@ class Tensor {
   Dims shape, strides;
 
  private:
-  bool read(py::handle object);
+  bool read(py::handle object, bool fresh = false);
 
   const char* name_ = "";
   py::object owner_;

@@ -1,5 +1,6 @@
 """A frozen layer as a module, which takes tensors as well as NumPy arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,11 +9,11 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fastnmt.errors import LayerError
-from fastnmt.frozen import CORES, Frozen
+from fastnmt.frozen import CORES, Frozen, split_state
 from fastnmt.nn.stack import packed_resets, reorder
 from fastnmt.ops import dispatch
 
-_NO_GRADIENT = "a frozen layer has no gradient; train the live layer, or detach the input"
+_NO_GRADIENT = "a frozen layer has no gradient; train the live layer, or detach what it reads"
 
 
 class FrozenLayer(nn.Module):
@@ -62,16 +63,19 @@ class FrozenLayer(nn.Module):
 
         threads = min(self.arrays.threads or torch.get_num_threads(), CORES)
         result = self.arrays.run(input, hx, lengths, sizes, resets, threads)
-        states = hx if isinstance(hx, tuple | list) else [hx]
-        tensors = [x for x in (input, *states) if isinstance(x, Tensor)]
-        if dispatch.need_gradients(tensors):
-            _Undifferentiable.apply(tree_leaves(result), *tensors)  # type: ignore[no-untyped-call]
+        if torch.is_grad_enabled():
+            refuse_gradients(result, [input, *split_state(self.arrays.cell, hx)])
         return result
 
 
-class _Undifferentiable(torch.autograd.Function):
-    """Ties results to their inputs, so that a backward pass fails rather than finding zeros."""
+def refuse_gradients(result: Any, sources: Sequence[Any]) -> None:
+    """Tie `result` to its sources, so that a backward pass fails rather than finding zeros."""
+    if sources := [x for x in sources if getattr(x, "requires_grad", False)]:
+        results = [x for x in tree_leaves(result) if x is not None and x.is_floating_point()]
+        _Undifferentiable.apply(results, *sources)  # type: ignore[no-untyped-call]
 
+
+class _Undifferentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, results: list[Tensor], *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(results)

@@ -8,23 +8,27 @@ from torch import Tensor, nn
 
 from fastnmt import frozen
 from fastnmt.errors import LayerError
-from fastnmt.frozen import FORMS, Cell, Frozen, split_state
-from fastnmt.nn.frozen import FrozenLayer
+from fastnmt.frozen import FORMS, Cell, Form, Frozen, split_state
+from fastnmt.nn.frozen import FrozenLayer, refuse_gradients
 from fastnmt.nn.stack import Stack, run_stack
 from fastnmt.ops import dispatch
+
+_Settings = tuple[Cell, Form, int, int, float]  # A Stack, which is too slow to make for every call.
+_IN_TORCH = ("gru", "lstm")
 
 
 class _Fused(nn.Module):
     """What the four share. `accelerate` changes a layer's class, so none needs its constructor."""
 
     _torch_class: ClassVar[Any]
+    proj_size = 0
     _frozen: FrozenLayer | None = None  # Set by `accelerate`; it then answers every call.
 
     @property
     def _cell(self) -> Cell:
         return "lstm"
 
-    def _stack(self) -> Stack:
+    def _stack(self) -> _Settings:
         raise NotImplementedError
 
     def _weight_names(self) -> Sequence[str]:
@@ -37,37 +41,47 @@ class _Fused(nn.Module):
 
     def _run(self, input: Any, hx: Any, lengths: Any = None, resets: Any = None) -> Any:
         if self._frozen is not None:
-            return self._frozen.forward(input, hx, lengths=lengths, resets=resets)
+            result = self._frozen.forward(input, hx, lengths=lengths, resets=resets)
+            if torch.is_grad_enabled():
+                refuse_gradients(result, list(self.parameters()))
+            return result
         stack, weights = self._stack(), self._weights()
-        h, c = split_state(stack.cell, hx)
+        cell, form, layers, directions, dropout = stack
+        h, c = split_state(cell, hx)
         tensors = [input, h, c, *weights]
-        has_projection = getattr(self, "proj_size", 0) if stack.form != "cell" else 0
-        recorded, transformed = dispatch.is_recorded(), dispatch.is_transformed()
-        plain = not (recorded or transformed or has_projection) and dispatch.are_plain(tensors)
-        if not plain:
-            has_extras = lengths is not None or resets is not None or stack.cell not in _IN_TORCH
-            if not (has_extras or transformed) and _torch_is_better(weights[0], has_projection):
-                return self._torch_class.forward(self, input, hx)
-        elif not (
-            dispatch.need_gradients(tensors)
-            or stack.dropout
-            or torch.is_autocast_enabled("cpu")
-            or (stack.form == "batch_first" and input.dim() == 3)
+        transformed = dispatch.is_transformed()
+        if (
+            self.proj_size
+            or transformed
+            or dispatch.is_recorded()
+            or not dispatch.are_plain(tensors)
         ):
+            has_extras = lengths is not None or resets is not None or cell not in _IN_TORCH
+            if not (has_extras or transformed) and self._torch_is_better(weights[0]):
+                return self._torch_class.forward(self, input, hx)
+        elif not (dropout or dispatch.need_gradients(tensors) or torch.is_autocast_enabled("cpu")):
+            # Inference: one call, which checks its own arguments.
             output, h, c, _ = frozen.KERNELS.forward(
-                *(stack.cell, weights, stack.layers, stack.directions, FORMS[stack.form]),
-                *(input, h, c, lengths, None, resets, dispatch.threads(), False),
-            )
+                cell, weights, layers, directions, FORMS[form],
+                input, h, c, lengths, None, resets, dispatch.threads(), False,
+            )  # fmt: skip
             state = h if c is None else (h, c)
             return state if output is None else (output, state)
-        return run_stack(stack, weights, input, hx, lengths, resets)
+        return run_stack(Stack(*stack), weights, input, hx, lengths, resets)
+
+    def _torch_is_better(self, weight: Tensor) -> bool:
+        """Where the alternative is the reference loop, or a trace that only fastnmt could load."""
+        if self.proj_size or torch.jit.is_tracing():
+            return True
+        uncovered = not weight.is_cpu or weight.dtype == torch.float64
+        return uncovered and not dispatch.is_exporting_onnx()
 
     def freeze(self, precision: str = "fp32", threads: int | None = None) -> FrozenLayer:
         """An immutable copy for inference on the CPU, prepacked in "fp32" or "int8".
 
         `threads` defaults to torch's number for tensors, and to every core for NumPy arrays.
         """
-        if getattr(self, "proj_size", 0):
+        if self.proj_size:
             raise LayerError("an LSTM with proj_size cannot be frozen")
         cell, form, layers, directions, _ = self._stack()
         weights = self._weights()
@@ -84,21 +98,9 @@ class _Fused(nn.Module):
         return layer
 
 
-_IN_TORCH = ("gru", "lstm")
-
-
-def _torch_is_better(weight: Tensor, has_projection: int) -> bool:
-    """Where the alternative is the reference loop, or a trace that only fastnmt could load."""
-    if torch.jit.is_tracing():
-        return True
-    if torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
-        return bool(has_projection)
-    return bool(has_projection) or not weight.is_cpu or weight.dtype == torch.float64
-
-
 class _Layer(_Fused, nn.RNNBase):
-    def _stack(self) -> Stack:
-        return Stack(
+    def _stack(self) -> _Settings:
+        return (
             self._cell,
             "batch_first" if self.batch_first else "time_first",
             self.num_layers,
@@ -123,8 +125,8 @@ class _Layer(_Fused, nn.RNNBase):
 
 
 class _Cell(_Fused, nn.RNNCellBase):
-    def _stack(self) -> Stack:
-        return Stack(self._cell, "cell")
+    def _stack(self) -> _Settings:
+        return self._cell, "cell", 1, 1, 0.0
 
     def _weight_names(self) -> Sequence[str]:
         return ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if self.bias else 2]

@@ -18,9 +18,9 @@ from fastnmt.ops.recurrent_reference import Layout
 class Stack(NamedTuple):
     cell: Cell
     form: Form
-    layers: int = 1
-    directions: int = 1
-    dropout: float = 0.0
+    layers: int
+    directions: int
+    dropout: float
 
 
 def check_tensor(name: str, x: Any, weight: Tensor) -> None:

@@ -59,7 +59,7 @@ def _swap(module: nn.Module) -> str | None:
 
 
 def _prepare(layer: Any, precision: str | None) -> str | None:
-    if getattr(layer, "proj_size", 0):
+    if layer.proj_size:
         return "no kernel has proj_size, so it runs as in torch"
     if not precision:
         return None

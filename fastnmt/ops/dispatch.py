@@ -26,6 +26,11 @@ def is_recorded() -> bool:
     return bool(_is_compiling() or _dispatch_modes() or _jit_trace())
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_exporting_onnx() -> bool:
+    return torch.onnx.is_in_onnx_export()  # Traced, this would always say no.
+
+
 def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode differentiation is at work."""
     return _functorch_is_active() or forward_ad._current_level >= 0
@@ -40,7 +45,7 @@ def are_plain(tensors: Sequence[Any]) -> bool:
 
 
 def need_gradients(tensors: Sequence[Tensor | None]) -> bool:
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    return torch.is_grad_enabled() and True in [x is not None and x.requires_grad for x in tensors]
 
 
 def widen(x: Any) -> Any:

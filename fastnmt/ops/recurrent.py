@@ -1,4 +1,4 @@
-"""One GRU or LSTM layer: the operators `fastnmt::recurrent*`, their autograd, and the choice of path.
+"""One GRU or LSTM layer: the `fastnmt::recurrent` operators, their autograd, the choice of path.
 
 An eager call goes straight to the kernels, because the dispatcher costs more than a small layer.
 """
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fastnmt import frozen
+from fastnmt.errors import LayerError
 from fastnmt.ops import dispatch
 from fastnmt.ops.recurrent_onnx import onnx_layer
 from fastnmt.ops.recurrent_reference import Layout, Result, reference
@@ -37,7 +38,7 @@ def recurrent(
     """`reference`, by the fastest path that is right."""
     tensors = [x, h, c, *weights]
     recorded = dispatch.is_recorded()
-    if recorded and torch.onnx.is_in_onnx_export():
+    if recorded and dispatch.is_exporting_onnx():
         return onnx_layer(cell, x, h, c, weights, layout)
     has_projection = len(weights) // h.shape[0] % 2
     covered = x.is_cpu and x.dtype == torch.float32 if recorded else dispatch.are_plain(tensors)
@@ -138,7 +139,10 @@ def _operator(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _fake(*arguments: Any) -> tuple[Tensor, ...]:
-    cell, _, _, _, x, h, _, _, save = arguments
+    cell, _, _, _, x, h, c, weights, save = arguments
+    for name, value in [("h", h), ("c", c), *[("a weight", weight) for weight in weights]]:
+        if value is not None and value.device != x.device:
+            raise LayerError(f"{name} is on {value.device}, but the input is on {x.device}")
     directions, _, units = h.shape
     saved = (directions, x.numel() // x.shape[-1], _SAVED_PER_UNIT[cell] * units)
     shapes = (*x.shape[:-1], directions * units), h.shape, h.shape if cell == "lstm" else 0

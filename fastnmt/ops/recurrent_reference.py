@@ -1,4 +1,4 @@
-"""One GRU or LSTM layer in plain PyTorch: the definition, and the path for what no kernel covers."""
+"""One GRU or LSTM layer in plain PyTorch: the definition, and the path where no kernel serves."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from fastnmt.ops.lengths import real_tokens
 
 
 class Layout(NamedTuple):
-    """How an input's tokens form sequences. It is (time, batch, width), or packed (tokens, width)."""
+    """How tokens form sequences. The input is (time, batch, width), or packed (tokens, width)."""
 
     lengths: Tensor | None = None
     batch_sizes: Tensor | None = None

@@ -1,4 +1,4 @@
-// The derivatives of the steps in cell.cpp, from what those saved.
+// The derivatives of the steps in gates.h, from what those saved.
 #include "kernels/cpu/isa.h"
 
 namespace fastnmt::cpu::FASTNMT_ISA {

@@ -39,6 +39,7 @@ void transpose(ConstRows from, int rows, int columns, Rows to);
 void add_rows(ConstRows x, int rows, int width, float* total);
 void project(const ProjectArgs&, Range units);
 void cell(const CellArgs&, Range units);
+void small_layer(const SmallLayerArgs&);
 void cell_backward(const CellBackwardArgs&);
 void grconv(const GrConvArgs&, Range columns);
 void grconv_backward(const GrConvBackwardArgs&);

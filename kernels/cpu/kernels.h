@@ -131,6 +131,18 @@ struct CellArgs {
   Rows copy, saved;  // Optional. `copy` gets the new state too.
 };
 
+// Consecutive steps of the same rows, with packed fp32 weights. Each `_step` is from one to the
+// next. `states`, `memory` and `reset_states` are padded to whole cache lines.
+struct SmallLayerArgs {
+  Stage stage;  // The first.
+  Panels input, state, candidate;
+  int steps, rows, width;
+  ConstRows x;
+  Rows states[2];  // Before even steps, and before odd ones.
+  Rows memory, reset_states, copy, saved;
+  int64_t x_step, copy_step, saved_step;
+};
+
 // A stage's backward pass, without the product that takes `d_state_gates` back to the state.
 struct CellBackwardArgs {
   Stage stage;
@@ -222,6 +234,7 @@ struct Kernels {
   void (*add_rows)(ConstRows x, int rows, int width, float* total);
   void (*project)(const ProjectArgs&, Range units);
   void (*cell)(const CellArgs&, Range units);
+  void (*small_layer)(const SmallLayerArgs&);
   void (*cell_backward)(const CellBackwardArgs&);
   void (*grconv)(const GrConvArgs&, Range columns);
   void (*grconv_backward)(const GrConvBackwardArgs&);

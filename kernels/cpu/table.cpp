@@ -16,6 +16,7 @@ extern const Kernels kKernels = {
     .add_rows = add_rows,
     .project = project,
     .cell = cell,
+    .small_layer = small_layer,
     .cell_backward = cell_backward,
     .grconv = grconv,
     .grconv_backward = grconv_backward,

@@ -9,8 +9,10 @@ namespace {
 
 // With this many rows, weights that stream from a shared cache keep up.
 constexpr int kManyRows = 24;
-// With fewer inputs, quantising a row takes longer than it saves.
-constexpr int kFewestInt8Inputs = 32;
+// With no more inputs than this, quantising a row takes longer than it saves.
+constexpr int kMostFp32Inputs = 32;
+// Weights that fit any L1.
+constexpr int64_t kSmallLayerBytes = 32 << 10;
 
 void copy_or_zero(ConstRows from, int row, int width, float* to) {
   from.data ? std::copy_n(from[row], width, to) : std::fill_n(to, width, 0.0f);
@@ -49,7 +51,8 @@ class Run {
       copy_or_zero(schedule_.sorted(state), row, shape_.units, states(first_turn(row))[r]);
       if (lstm) copy_or_zero(schedule_.sorted(cell), row, shape_.units, memory_[r]);
     }
-    for (int turn = 0; turn < steps_;) turn = chunk(turn);
+    const bool small = is_small();
+    for (int turn = 0; turn < steps_;) turn = small ? small_turns(turn) : chunk(turn);
     const States<float>& final = call_.final[direction_];
     for (int row = rows_.begin; row < rows_.end; ++row) {
       const int r = row - rows_.begin, length = schedule_.length(row);
@@ -67,6 +70,70 @@ class Run {
   int step_of(int turn) const { return direction_ ? steps_ - 1 - turn : turn; }
   int first_turn(int row) const { return direction_ ? steps_ - schedule_.length(row) : 0; }
   Rows states(int turn) const { return states_.from(turn % 2 * rows_.size()); }
+
+  Stage first_stage() const {
+    return shape_.cell == Cell::kLstm  ? Stage::kLstm
+           : shape_.cell == Cell::kGru ? Stage::kGru
+                                       : Stage::kGruGates;
+  }
+
+  Rows saved(int step) const {
+    return Rows{call_.saved, shape_.saved_width()}.from(direction_ * schedule_.dense_rows() +
+                                                        schedule_.first_token(step) + rows_.begin);
+  }
+
+  void reset(int turn) const {
+    schedule_.for_resets(call_.resets, step_of(turn), direction_, rows_, [&](int row) {
+      std::fill_n(states(turn)[row - rows_.begin], shape_.units, 0.0f);
+      std::fill_n(memory_[row - rows_.begin], shape_.units, 0.0f);
+    });
+  }
+
+  bool is_small() const {
+    int64_t bytes = 0;
+    for (const Packed* weight : {&weights_.input, &weights_.state, &weights_.candidate}) {
+      if (weight == &weights_.candidate && shape_.cell != Cell::kGruResetBefore) break;
+      if (weight->panels().plain || weight->panels().scales) return false;
+      bytes += weight->bytes();
+    }
+    return bytes <= kSmallLayerBytes;
+  }
+
+  // As many turns as have the same rows and no reset between them. Returns the next.
+  int small_turns(int first) {
+    reset(first);
+    const int step = step_of(first);
+    const Range all{0, schedule_.batch()};
+    const int running = schedule_.running(step, all);
+    int end = first + 1;
+    for (; end < steps_ && schedule_.running(step_of(end), all) == running; ++end) {
+      bool resets = false;
+      schedule_.for_resets(call_.resets, step_of(end), direction_, rows_,
+                           [&](int) { resets = true; });
+      if (resets) break;
+    }
+    const auto rows_at = [&](const auto& sequence, int step) {
+      return schedule_.at(sequence, step).from(rows_.begin);
+    };
+    const int next = step_of(std::min(first + 1, end - 1));
+    kernels_.small_layer({.stage = first_stage(),
+                          .input = weights_.input.panels(),
+                          .state = weights_.state.panels(),
+                          .candidate = weights_.candidate.panels(),
+                          .steps = end - first,
+                          .rows = schedule_.running(step, rows_),
+                          .width = shape_.units,
+                          .x = rows_at(call_.x, step),
+                          .states = {states(first), states(first + 1)},
+                          .memory = memory_,
+                          .reset_states = reset_states_,
+                          .copy = rows_at(out_, step),
+                          .saved = saved(step),
+                          .x_step = rows_at(call_.x, next).data - rows_at(call_.x, step).data,
+                          .copy_step = rows_at(out_, next).data - rows_at(out_, step).data,
+                          .saved_step = saved(next).data - saved(step).data});
+    return end;
+  }
 
   // As many turns as fill a block of the input's product. Returns the next.
   int chunk(int first) {
@@ -92,13 +159,8 @@ class Run {
   int take(int turn, ConstRows gates, const ProjectArgs* projection) {
     const int step = step_of(turn), rows = schedule_.running(step, rows_);
     const Rows before = states(turn);
-    schedule_.for_resets(call_.resets, step, direction_, rows_, [&](int row) {
-      std::fill_n(before[row - rows_.begin], shape_.units, 0.0f);
-      std::fill_n(memory_[row - rows_.begin], shape_.units, 0.0f);
-    });
-    const int64_t token =
-        direction_ * schedule_.dense_rows() + schedule_.first_token(step) + rows_.begin;
-    CellArgs args{.stage = shape_.cell == Cell::kLstm ? Stage::kLstm : Stage::kGru,
+    reset(turn);
+    CellArgs args{.stage = first_stage(),
                   .x = weights_.state.prepare(context_, before, rows),
                   .weight = weights_.state.panels(),
                   .rows = rows,
@@ -109,14 +171,13 @@ class Run {
                   .memory = memory_,
                   .out = states(turn + 1),
                   .copy = schedule_.at(out_, step).from(rows_.begin),
-                  .saved = Rows{call_.saved, shape_.saved_width()}.from(token)};
+                  .saved = saved(step)};
     // What the last turn read last is still in cache, so few rows start there.
     const bool backwards = rows <= kFewRows && (turn % 2 == 1) != turned_;
     if (shape_.cell != Cell::kGruResetBefore) {
       sweep(weights_.state, args, projection, backwards);
       return rows;
     }
-    args.stage = Stage::kGruGates;
     args.out = reset_states_;
     sweep(weights_.state, args, projection, backwards);
     args.stage = Stage::kGruCandidate;
@@ -185,7 +246,7 @@ Packed freeze_matrix(const Kernels& kernels, const Plain& plain, Precision preci
   matrix.values.reserve(size_t(matrix.rows) * matrix.columns);
   for (int row = 0; row < matrix.rows; ++row)
     matrix.values.insert(matrix.values.end(), plain.rows[row], plain.rows[row] + plain.inputs);
-  if (plain.inputs >= kFewestInt8Inputs) matrix.convert(precision);
+  if (plain.inputs > kMostFp32Inputs) matrix.convert(precision);
   return {kernels,
           matrix,
           {plain.bias, plain.bias ? size_t(matrix.rows) : 0},

@@ -1,0 +1,107 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from torch.nn.utils import parametrizations
+
+import fastnmt
+from tests.nn.oracle import assert_near, results_and_gradients
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = torch.nn.Linear(3, 40)
+        self.layers = torch.nn.ModuleList([torch.nn.GRU(40, 40, 2), torch.nn.LSTM(40, 40)])
+        self.again = self.layers[0]
+        self.cells = torch.nn.ModuleDict(
+            {"a": torch.nn.GRUCell(40, 40), "b": torch.nn.LSTMCell(40, 5)}
+        )
+
+    def forward(self, x):
+        x = self.first(x)
+        for layer in [*self.layers, self.again]:
+            layer.flatten_parameters()
+            x, state = layer(x)
+            x = x + (state[0] if isinstance(layer, torch.nn.LSTM) else state)[-1]
+        return self.cells["b"](self.cells["a"](x[-1]))[0]
+
+
+def everything(model, x):
+    return results_and_gradients(lambda model, x: model(x), model, x)
+
+
+def test_only_the_classes_change(caplog):
+    model, x, calls = Model(), torch.randn(6, 2, 3), []
+    model.layers[1].eval().register_forward_hook(lambda *_: calls.append(1))
+    before, parameters, text = everything(model, x), dict(model.named_parameters()), repr(model)
+    random = torch.get_rng_state()
+    assert fastnmt.accelerate(fastnmt.accelerate(model)) is model
+    assert torch.equal(torch.get_rng_state(), random)
+    for layer in [*model.layers, *model.cells.values()]:
+        assert type(layer) is getattr(fastnmt.nn, type(layer).__name__)
+    assert all(parameters[name] is x for name, x in model.named_parameters())
+    assert (repr(model), model.again, model.layers[1].training) == (text, model.layers[0], False)
+    assert_near(everything(model, x), before)
+    assert (len(calls), caplog.text) == (2, "")
+
+
+def test_a_bare_layer_with_weight_norm():
+    layer, x = (
+        parametrizations.weight_norm(torch.nn.GRU(3, 4), "weight_hh_l0"),
+        torch.randn(5, 2, 3),
+    )
+    before = everything(layer, x)
+    assert isinstance(fastnmt.accelerate(layer), fastnmt.nn.GRU)
+    assert_near(everything(layer, x), before)
+    torch.nn.utils.parametrize.remove_parametrizations(layer, "weight_hh_l0")
+    assert type(layer) is fastnmt.nn.GRU
+    assert_near(layer(x), before[:2])
+
+
+def test_what_is_skipped_is_logged(caplog):
+    class Mine(torch.nn.GRU):
+        pass
+
+    patched = torch.nn.GRU(2, 3)
+    patched.forward = lambda x: x
+    layers = [Mine(2, 3), torch.nn.RNN(2, 3), torch.nn.LSTM(2, 3, proj_size=1), patched]
+    fastnmt.accelerate(torch.nn.Sequential(*layers), freeze="fp32")
+    reasons = [
+        "0: Mine is a subclass",
+        "1: fastnmt has no RNN",
+        "2: no kernel has proj",
+        "3: its forward",
+    ]
+    for reason, message in zip(reasons, caplog.messages, strict=True):
+        assert reason in message
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("int8", 5e-3)])
+def test_freezing(precision, tolerance):
+    model, other, x = Model(), Model(), torch.randn(6, 2, 3)
+    before, keys = model(x), list(model.state_dict())
+    frozen = fastnmt.accelerate(model, freeze=precision)(x)
+    assert_near(frozen, before, tolerance)
+    assert list(model.state_dict()) == keys
+    model.cells["b"].weight_ih.data.zero_()
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert_near(each(x), frozen, 0)
+        each.load_state_dict(other.state_dict())
+        assert_near(each(x), other(x), tolerance)
+
+
+@pytest.mark.parametrize("input_needs_one", [False, True])
+def test_a_frozen_model_refuses_to_train(input_needs_one):
+    layer = fastnmt.accelerate(torch.nn.GRU(3, 4), freeze="fp32")
+    output = layer(torch.randn(5, 2, 3, requires_grad=input_needs_one))[0]
+    with pytest.raises(fastnmt.LayerError, match="frozen layer has no gradient"):
+        torch.nn.Linear(4, 1)(output).sum().backward()
+
+
+def test_wrong_arguments_change_nothing():
+    layer = torch.nn.GRU(2, 3)
+    with pytest.raises(fastnmt.InputError, match="freeze is True"):
+        fastnmt.accelerate(layer, freeze=True)
+    assert type(layer) is torch.nn.GRU
