@@ -104,6 +104,9 @@ class Kernels:
 TIME_FIRST: int
 BATCH_FIRST: int
 CELL: int
+SAVE_NOTHING: int
+SAVE_TOKENS: int
+SAVE_PADDED: int
 
 class Layers:
     def __init__(self, isa: str = "") -> None: ...

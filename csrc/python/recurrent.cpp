@@ -80,16 +80,24 @@ int64_t largest_buffer(const LayerShape& shape, int64_t rows) {
          std::max<int64_t>({shape.inputs, shape.units, rows});
 }
 
+// What to keep for the backward pass. A compiler must know its size without seeing the lengths.
+enum class Save { kNothing, kTokens, kPadded };
+
+Rows saved_rows(const Tensor& saved, int direction) {
+  return saved.data ? Rows{saved.data + direction * saved.strides[0], saved.strides[1]} : Rows{};
+}
+
 // Returns the output, the last state, the last cell, and what the backward pass needs.
 py::tuple run(const Kernels& kernels, std::span<const Layer> layers, Form form, py::handle input,
               py::handle h, py::handle c, py::handle lengths, py::handle batch_sizes,
-              py::handle resets, int threads, bool save) {
+              py::handle resets, int threads, Save save) {
   const LayerShape& shape = layers[0].shape;
   const Batch batch(input, shape.inputs, form, lengths, batch_sizes, resets);
   const Schedule& schedule = batch.schedule;
   const int count = int(layers.size()), directions = shape.directions;
   const int width = directions * shape.units;
-  if ((save || form == Form::kCell) && count > 1) fail<LayerError>("expected a single layer");
+  if ((save != Save::kNothing || form == Form::kCell) && count > 1)
+    fail<LayerError>("expected a single layer");
   if (form == Form::kCell && directions > 1) fail<LayerError>("a cell has one direction");
   const Dims states = batch.states(count * directions, shape.units);
   const bool lstm = shape.cell == Cell::kLstm;
@@ -102,15 +110,17 @@ py::tuple run(const Kernels& kernels, std::span<const Layer> layers, Form form, 
                      : swap
                          ? batch.x.new_empty({schedule.steps(), schedule.batch(), width}).swapped()
                          : batch.x.new_empty(batch.tokens(width));
-  const Tensor saved =
-      save ? batch.x.new_empty({directions, schedule.dense_rows(), shape.saved_width()}) : Tensor();
+  const int64_t kept = save == Save::kPadded ? schedule.dense_rows() : schedule.tokens();
+  const Tensor saved = save == Save::kNothing
+                           ? Tensor()
+                           : batch.x.new_empty({directions, kept, shape.saved_width()});
 
   int64_t work = 0;
   for (const Layer& layer : layers) work += layer.shape.work(schedule);
   const int64_t largest = largest_buffer(shape, 0) * !layers[0].frozen;
   compute<Workspace>(batch.x, threads, work, largest, [&](Team& team, Workspace& workspace) {
     workspace.turned = !workspace.turned;
-    ForwardCall call{.x = batch.sequence(batch.x), .resets = batch.resets, .saved = saved.data};
+    ForwardCall call{.x = batch.sequence(batch.x), .resets = batch.resets};
     Buffer<float> between[2];
     for (int i = 0; i < count; ++i, call.x = call.out) {
       call.out = i + 1 == count
@@ -119,6 +129,8 @@ py::tuple run(const Kernels& kernels, std::span<const Layer> layers, Form form, 
       for (int direction = 0; direction < directions; ++direction) {
         call.initial[direction] = initial.read(batch, i * directions + direction);
         call.final[direction] = final.at(batch, i * directions + direction);
+        const Rows rows = call.saved[direction] = saved_rows(saved, direction);
+        if (rows.data) std::fill(rows[schedule.tokens()], rows[kept], 0.0f);
       }
       workspace.forward(kernels, team, layers[i], schedule, call);
     }
@@ -129,9 +141,9 @@ py::tuple run(const Kernels& kernels, std::span<const Layer> layers, Form form, 
 py::tuple forward(const Layers& self, std::string_view cell, const py::sequence& weights, int count,
                   int directions, int form, py::handle input, py::handle h, py::handle c,
                   py::handle lengths, py::handle batch_sizes, py::handle resets, int threads,
-                  bool save) {
+                  int save) {
   return run(self.kernels, Stack(cell, weights, count, directions).layers, Form(form), input, h, c,
-             lengths, batch_sizes, resets, threads, save);
+             lengths, batch_sizes, resets, threads, Save(save));
 }
 
 // Of one layer, with time first. `wanted` and the result are in the order input, state, cell,
@@ -145,8 +157,8 @@ py::list backward(const Layers& self, std::string_view cell, const py::sequence&
   const LayerShape& shape = layer.shape;
   const Batch batch(input, shape.inputs, Form::kTimeFirst, lengths, batch_sizes, resets);
   const Schedule& schedule = batch.schedule;
-  const Tensor saved("saved", kept, {directions, schedule.dense_rows(), shape.saved_width()});
-  if (!saved.dense()) fail<LayerError>("saved must be contiguous");
+  const Tensor saved("saved", kept);
+  saved.expect({directions, std::max(saved.shape[1], schedule.tokens()), shape.saved_width()});
   if (wanted.size() != 3 + stack.tensors.size()) fail<LayerError>("wanted has the wrong length");
   const Dims states = batch.states(directions, shape.units);
   const Tensor d_out =
@@ -162,12 +174,12 @@ py::list backward(const Layers& self, std::string_view cell, const py::sequence&
     gradients.push_back(wanted[gradients.size()] ? batch.x.new_empty(weight.shape) : Tensor());
   BackwardCall call{.x = batch.sequence(batch.x),
                     .resets = batch.resets,
-                    .saved = saved.data,
                     .d_out = batch.sequence(d_out),
                     .d_x = gradients[0].data,
                     .wants_d_initial = wanted[1] || wanted[2]};
   const size_t each = stack.tensors.size() / directions;
   for (int direction = 0; direction < directions; ++direction) {
+    call.saved[direction] = saved_rows(saved, direction);
     call.d_final[direction] = d_final.read(batch, direction);
     call.d_initial[direction] = d_initial.at(batch, direction);
     const Tensor* own = &gradients[3 + direction * each];
@@ -202,7 +214,8 @@ class Frozen {
 
   py::tuple forward(py::handle input, py::handle h, py::handle c, py::handle lengths,
                     py::handle batch_sizes, py::handle resets, int threads) const {
-    return run(kernels_, layers_, form_, input, h, c, lengths, batch_sizes, resets, threads, false);
+    return run(kernels_, layers_, form_, input, h, c, lengths, batch_sizes, resets, threads,
+               Save::kNothing);
   }
 
  private:
@@ -231,6 +244,9 @@ class Frozen {
 void bind_recurrent(py::module_& module, py::class_<Layers>& layers) {
   module.attr("TIME_FIRST") = int(Form::kTimeFirst);
   module.attr("BATCH_FIRST") = int(Form::kBatchFirst);
+  module.attr("SAVE_NOTHING") = int(Save::kNothing);
+  module.attr("SAVE_TOKENS") = int(Save::kTokens);
+  module.attr("SAVE_PADDED") = int(Save::kPadded);
   module.attr("CELL") = int(Form::kCell);
   layers.def("forward", forward).def("backward", backward);
   py::class_<Frozen>(module, "Frozen")

@@ -71,7 +71,7 @@ class _Fused(nn.Module):
 
     def _torch_is_better(self, weight: Tensor) -> bool:
         """Where the alternative is the reference loop, or a trace that only fastnmt could load."""
-        if self.proj_size or torch.jit.is_tracing():
+        if self.proj_size or dispatch.is_jit_tracing():
             return True
         uncovered = not weight.is_cpu or weight.dtype == torch.float64
         return uncovered and not dispatch.is_exporting_onnx()
@@ -150,13 +150,13 @@ class _Gru(_Fused):
         return super().extra_repr() + ("" if self.reset_after else ", reset_after=False")
 
 
-class GRU(_Gru, _Layer, nn.GRU):  # type: ignore[misc]
+class GRU(_Gru, _Layer, nn.GRU):
     """`torch.nn.GRU`. With `reset_after=False` it is Cho's GRU, which is also ONNX's default."""
 
     _torch_class = nn.GRU
 
 
-class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
+class LSTM(_Layer, nn.LSTM):
     """`torch.nn.LSTM`."""
 
     _torch_class = nn.LSTM

@@ -13,7 +13,7 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 _HALVES = (torch.bfloat16, torch.float16)
 _functorch_is_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_jit_trace = torch._C._get_tracing_state  # type: ignore[attr-defined]
+_jit_trace = torch._C._get_tracing_state
 _is_compiling = torch.compiler.is_compiling
 
 
@@ -24,6 +24,10 @@ def threads() -> int:
 def is_recorded() -> bool:
     """Whether a compiler, a tracer or a dispatch mode must see each operation."""
     return bool(_is_compiling() or _dispatch_modes() or _jit_trace())
+
+
+def is_jit_tracing() -> bool:
+    return not _is_compiling() and _jit_trace() is not None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

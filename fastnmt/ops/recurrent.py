@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fastnmt import frozen
+from fastnmt._native import SAVE_NOTHING, SAVE_PADDED, SAVE_TOKENS
 from fastnmt.errors import LayerError
 from fastnmt.ops import dispatch
 from fastnmt.ops.recurrent_onnx import onnx_layer
@@ -49,12 +50,12 @@ def recurrent(
     save = dispatch.need_gradients(tensors)
     if recorded:
         # An exported program is mostly for inference; if it is trained, backward runs this again.
-        save = save and not torch.compiler.is_exporting() and not torch.jit.is_tracing()
+        save = save and not torch.compiler.is_exporting() and not dispatch.is_jit_tracing()
         output, h, cells, _ = torch.ops.fastnmt.recurrent(cell, *layout, x, h, c, weights, save)
         return output, h, c if c is None else cells
     if save:
-        return _Recurrent.apply(cell, layout, *tensors)  # type: ignore[no-any-return]
-    return _forward(cell, layout, x, h, c, weights, False)[:3]
+        return _Recurrent.apply(cell, layout, *tensors)  # type: ignore[no-any-return, no-untyped-call]
+    return _forward(cell, layout, x, h, c, weights, SAVE_NOTHING)[:3]
 
 
 def _forward(
@@ -64,7 +65,7 @@ def _forward(
     h: Tensor,
     c: Tensor | None,
     weights: Sequence[Tensor],
-    save: bool,
+    save: int,
 ) -> tuple[Any, Any, Any, Any]:
     form, directions = frozen.FORMS["time_first"], _directions(h)
     return frozen.KERNELS.forward(
@@ -86,7 +87,7 @@ def _backward(
 ) -> list[Any]:
     x, h, c, *weights = inputs
     if saved.dim() == 1:
-        saved = _forward(cell, layout, x, h, c, weights, True)[3]
+        saved = _forward(cell, layout, x, h, c, weights, SAVE_TOKENS)[3]
     d_output, d_h, d_c = gradients
     return frozen.KERNELS.backward(
         *(cell, weights, _directions(h), x, *layout, saved, d_output, d_h, d_c),
@@ -118,7 +119,7 @@ class _Recurrent(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, cell: str, layout: Layout, *inputs: Any) -> Result:
         x, h, c, *weights = inputs
-        output, h, c, saved = _forward(cell, layout, x, h, c, weights, True)
+        output, h, c, saved = _forward(cell, layout, x, h, c, weights, SAVE_TOKENS)
         # Copies, because a training loop often refills these before its backward pass.
         copies = Layout(*[part if part is None else part.clone() for part in layout])
         _keep(ctx, cell, copies, inputs, saved)
@@ -132,9 +133,15 @@ class _Recurrent(torch.autograd.Function):
 
 def _operator(*arguments: Any) -> tuple[Tensor, ...]:
     cell, lengths, batch_sizes, resets, x, h, c, weights, save = arguments
-    results = _forward(cell, Layout(lengths, batch_sizes, resets), x, h, c, weights, save)
-    if save and lengths is not None:
-        results[3][:, int(lengths.sum()) :] = 0  # An operator's results must be repeatable.
+    results = _forward(
+        cell,
+        Layout(lengths, batch_sizes, resets),
+        x,
+        h,
+        c,
+        weights,
+        SAVE_PADDED if save else SAVE_NOTHING,
+    )
     return tuple(x.new_empty(0) if result is None else result for result in results)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastnmt.errors import LayerError
+from fastnmt.ops.dispatch import is_jit_tracing
 from fastnmt.ops.recurrent_reference import Layout, Result, by_direction
 
 
@@ -21,7 +22,7 @@ def onnx_layer(
     }.items():
         if present:
             raise LayerError(f"ONNX's recurrent nodes have nothing for {name}")
-    if torch.jit.is_tracing():
+    if is_jit_tracing():
         raise LayerError("lengths and reset_after=False need torch.onnx.export(dynamo=True)")
 
     # torch's gates are r, z, n and i, f, g, o. ONNX's are z, r, n and i, o, f, g.

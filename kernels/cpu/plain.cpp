@@ -4,6 +4,15 @@
 namespace fastnmt::cpu::FASTNMT_ISA {
 namespace {
 
+// Packing reads a few lines from each of many rows, which the processor does not foresee. The next
+// block is about this far along each row.
+constexpr int kAheadBytes = 512;
+
+inline void prefetch(const float* from, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from) + bytes), 0,
+                     2);
+}
+
 // The outputs behind the vector of columns at `column`. Padding has none.
 Range outputs_at(const Plain& weight, int column) {
   const int grain = column / kColumnGrain;
@@ -30,6 +39,7 @@ void transpose_strip(ConstRows from, int rows, int columns, Rows to) {
     Vec square[kLanes];
 #pragma GCC unroll 16
     for (int r = 0; r < kLanes; ++r) square[r] = r < rows ? lanes.get(starts[r] + i) : Vec{};
+    for (int r = 0; r < rows; ++r) prefetch(starts[r] + i, kAheadBytes);
     // Each round rotates an element's index by one bit, until row and column have changed places.
 #pragma GCC unroll 4
     for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
@@ -68,7 +78,7 @@ template <int kRows>
 #pragma GCC unroll 4
       for (int o = 0; o < kDotOutputs; ++o) {
         weight[o] = lanes.get(weights[o] + i);
-        __builtin_prefetch(reinterpret_cast<const char*>(weights[o] + i) + ahead, 0, 2);
+        prefetch(weights[o] + i, ahead);
       }
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
@@ -122,6 +132,8 @@ void pack(const Plain& weight, Range columns, Range words, float* panels, float*
       const Range left = outputs_at(weight, column), right = outputs_at(weight, column + kLanes);
       float* to = strip(column)[first];
       for (int r = 0; r < count; ++r, to += kPanelColumns) {
+        for (int line = 0; line < kPanelColumns; line += 16)
+          prefetch(rows[r] + left.begin + line, kAheadBytes);
         store(to, load_range(rows[r], left));
         store(to + kLanes, load_range(rows[r], right));
       }

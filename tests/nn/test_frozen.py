@@ -94,7 +94,8 @@ def test_it_runs_without_torch(tmp_path):
     path.write_bytes(pickle.dumps(frozen.arrays))
     code = """
 import numpy, pickle, sys
-print(pickle.load(open(sys.argv[1], "rb"))(numpy.ones((4, 2), "f"))[1].sum(), "torch" in sys.modules)
+layer = pickle.load(open(sys.argv[1], "rb"))
+print(layer(numpy.ones((4, 2), "f"))[1].sum(), "torch" in sys.modules)
 """
     assert run_python(code, path).split() == [str(frozen(np.ones((4, 2), "f"))[1].sum()), "False"]
 

@@ -78,8 +78,7 @@ class Run {
   }
 
   Rows saved(int step) const {
-    return Rows{call_.saved, shape_.saved_width()}.from(direction_ * schedule_.dense_rows() +
-                                                        schedule_.first_token(step) + rows_.begin);
+    return call_.saved[direction_].from(schedule_.first_token(step) + rows_.begin);
   }
 
   void reset(int turn) const {

@@ -58,13 +58,13 @@ struct ForwardCall {
   States<const float> initial[2];
   Sequence<float> out;  // Optional. The directions lie side by side, and padding gets zeros.
   States<float> final[2];
-  float* saved = nullptr;  // Optional: (directions, the schedule's dense rows, saved_width).
+  Rows saved[2];  // Optional: `saved_width` for each of the schedule's tokens.
 };
 
 struct BackwardCall {
   Sequence<const float> x;
   Sequence<const uint8_t> resets;
-  const float* saved;
+  ConstRows saved[2];
   Sequence<const float> d_out;  // Optional.
   States<const float> d_final[2];
   float* d_x;  // Optional, and dense.

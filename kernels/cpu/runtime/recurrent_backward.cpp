@@ -28,7 +28,7 @@ class Backward {
         width_(shape_.gates() * units_),
         two_stages_(shape_.cell == Cell::kGruResetBefore),
         d_x_(schedule.dense(d_x, shape_.inputs)),
-        saved_(ConstRows{call.saved, shape_.saved_width()}.from(direction * schedule.dense_rows())),
+        saved_(call.saved[direction]),
         d_state_(schedule.sorted(call.d_initial[direction].state)),
         d_cell_(schedule.sorted(call.d_initial[direction].cell)) {
     own.context.team = &team;
