@@ -113,7 +113,10 @@ Tensor Tensor::new_empty(const Dims& dims) const {
   } else {
     result.read(owner_.attr(kNewEmpty)(dims.tuple()), true);
   }
-  cpu::prefer_huge_pages(result.data, dims[0] * result.strides[0] * sizeof(float) * !!result.data);
+  // malloc reuses the pages of smaller blocks, but maps these afresh every time.
+  constexpr size_t kAlwaysFresh = 32 << 20;
+  const size_t bytes = dims[0] * result.strides[0] * sizeof(float);
+  if (result.data && bytes >= kAlwaysFresh) cpu::prefer_huge_pages(result.data, bytes);
   return result;
 }
 

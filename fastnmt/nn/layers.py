@@ -167,6 +167,18 @@ class GRUCell(_Gru, _Cell, nn.GRUCell):
 
     _torch_class = nn.GRUCell
 
+    def __init__(  # Spelled out, because `skip_init` looks for `device`.
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        reset_after: bool = True,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, device, dtype, reset_after=reset_after)
+
 
 class LSTMCell(_Cell, nn.LSTMCell):
     """`torch.nn.LSTMCell`."""

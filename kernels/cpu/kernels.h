@@ -83,6 +83,9 @@ struct Panels {
   const float* scales;     // Null for fp32.
   const int32_t* offsets;  // int8: what cancels kInputZero.
   const Plain* plain;      // If set, nothing is packed and the rest is unused.
+  // Unless 0, each gate has only `last_units` from the column `last_block` on, and the sums of the
+  // padding may be left out.
+  int last_units, last_block;
 };
 
 enum class Activation { kNone, kTanh, kRelu, kSigmoid };

@@ -46,11 +46,11 @@ struct Prefetch {
   int64_t step;
 };
 
-template <class Type, int kRows, int kPanels>
+// kVectors is two for each panel, or one for a panel whose second half is padding.
+template <class Type, int kRows, int kVectors>
 [[gnu::noinline]] void tile(const Slice& slice, const char* const* rows, const float* row_scales,
                             Prefetch prefetch, BlockRow* out, int out_column) {
   using Sum = typename Type::Sum;
-  constexpr int kVectors = 2 * kPanels;
   Sum sums[kRows][kVectors];
   const char* x[kRows];
 #pragma GCC unroll 16
@@ -71,16 +71,16 @@ template <class Type, int kRows, int kPanels>
     const auto weights = [&](int v) {
       return load<Sum>(panel + v / 2 * panel_bytes + v % 2 * sizeof(Sum));
     };
-    if constexpr (kPanels == 1) {
+    if constexpr (kVectors <= 2) {
       for (int line = 0; line < kPanelRowBytes; line += kCacheLine)
         __builtin_prefetch(reinterpret_cast<const char*>(prefetch.address + line), 0, 2);
       prefetch.address += prefetch.step;
-      const Sum left = weights(0), right = weights(1);
+      const Sum left = weights(0), right = weights(kVectors - 1);
 #pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) {
         const Sum value = input(r);
         sums[r][0] = Type::step(value, left, sums[r][0]);
-        sums[r][1] = Type::step(value, right, sums[r][1]);
+        if constexpr (kVectors == 2) sums[r][1] = Type::step(value, right, sums[r][1]);
       }
     } else {
 #pragma GCC unroll 16
@@ -158,7 +158,14 @@ class Product {
       const int64_t next = column < end ? offset(column, position)
                            : last       ? offset(end, 0)
                                         : offset(begin, next_position);
-      tiles(slice, reinterpret_cast<uintptr_t>(weight_.words) + next);
+      const uintptr_t address = reinterpret_cast<uintptr_t>(weight_.words) + next;
+      const bool padded = weight_.last_units && slice.column >= weight_.last_block;
+      const int units = padded ? weight_.last_units - slice.column % kColumnGrain : kPanelColumns;
+      if (units > kLanes) {
+        tiles<2>(slice, address);
+      } else if (units > 0) {
+        tiles<1>(slice, address);
+      }
     }
   }
 
@@ -170,8 +177,8 @@ class Product {
       const int panels = (block_.columns.end - column) / kPanelColumns;
       if (rows_ > kMostRows || panels % kPanels) return false;
       with_constant<kMostRows>(rows_, [&](auto rows) {
-        tile<Type, rows.value, kPanels>(slice, x_, scales_, {}, block_.sums,
-                                        column - block_.columns.begin);
+        tile<Type, rows.value, 2 * kPanels>(slice, x_, scales_, {}, block_.sums,
+                                            column - block_.columns.begin);
       });
       column += kPanels * kPanelColumns;
     }
@@ -179,6 +186,7 @@ class Product {
   }
 
   // Every row against one panel. Each tile prefetches its share of the slice at `next`.
+  template <int kVectors>
   void tiles(const Slice& slice, uintptr_t next) {
     const int count = divide_up(rows_, kTileRows);
     const int fewest = rows_ / count, larger = rows_ % count;
@@ -186,8 +194,8 @@ class Product {
     for (int i = 0, row = 0; i < count; ++i) {
       const int size = fewest + (i < larger);
       with_constant<kTileRows>(size, [&](auto rows) {
-        tile<Type, rows.value, 1>(slice, x_ + row, scales_ + row, prefetch, block_.sums + row,
-                                  slice.column - block_.columns.begin);
+        tile<Type, rows.value, kVectors>(slice, x_ + row, scales_ + row, prefetch,
+                                         block_.sums + row, slice.column - block_.columns.begin);
       });
       row += size;
       prefetch.address += prefetch.step * (slice.words.end - slice.words.begin);

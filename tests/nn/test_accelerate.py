@@ -1,5 +1,7 @@
 import copy
 import pickle
+import re
+import runpy
 
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch.nn.utils import parametrizations
 
 import fastnmt
 from tests.nn.oracle import assert_near, results_and_gradients
+from tests.support import ROOT
 
 
 class Model(torch.nn.Module):
@@ -105,3 +108,8 @@ def test_wrong_arguments_change_nothing():
     with pytest.raises(fastnmt.InputError, match="freeze is True"):
         fastnmt.accelerate(layer, freeze=True)
     assert type(layer) is torch.nn.GRU
+
+
+def test_the_example_trains_to_the_same_losses(capsys):
+    runpy.run_path(str(ROOT / "examples/accelerate.py"))["main"](10)
+    assert float(re.search("difference in loss: (.*)", capsys.readouterr().out)[1]) < 1e-5

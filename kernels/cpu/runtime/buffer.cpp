@@ -18,12 +18,11 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t byte
 }
 
 void* allocate(size_t bytes, Pages pages) {
-  const bool huge = pages == Pages::kHuge && bytes >= kHugePage / 4;
+  const bool huge = pages == Pages::kHuge && bytes > kHugePage / 4;
   const size_t alignment = huge ? kHugePage : 64;
-  bytes = round_up(std::max<size_t>(bytes, 1), alignment);
-  void* data = std::aligned_alloc(alignment, bytes);
+  void* data = std::aligned_alloc(alignment, round_up(std::max<size_t>(bytes, 1), alignment));
   if (!data) throw std::bad_alloc();
-  if (huge) prefer_huge_pages(data, bytes);
+  if (huge) prefer_huge_pages(data, std::max(bytes, kHugePage));  // A longer tail stays small.
   return data;
 }
 

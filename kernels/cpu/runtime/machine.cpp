@@ -50,6 +50,26 @@ int usable_cores() {
   return std::max(1, int(std::min(cores, std::round(cgroup_quota()))));
 }
 
+#ifdef __linux__
+
+int current_core() { return sched_getcpu(); }
+
+void leave_core(int core) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (CPU_COUNT(&others) && sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+#else
+
+int current_core() { return -1; }
+void leave_core(int) {}
+
+#endif
+
 int64_t private_cache_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE
   static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);

@@ -11,6 +11,12 @@ int usable_cores();
 // One core's L2, or a common size where the system does not say.
 int64_t private_cache_bytes();
 
+// The core that this thread is on, or -1 where the system does not say.
+int current_core();
+
+// Moves this thread to another of the cores that it may use, if any. Its affinity ends as it was.
+void leave_core(int core);
+
 // One turn of a spin loop.
 void relax();
 

@@ -36,6 +36,13 @@ Packed::Packed(const Kernels& kernels, const Matrix& weight, std::span<const flo
   panels_.bias = bias_.data();
   panels_.scales = int8 ? scales_.data() : nullptr;
   panels_.offsets = offsets_.data();
+  mark_padding();
+}
+
+// A softmax reads its padding, so this is only for the gates of cells.
+void Packed::mark_padding() {
+  panels_.last_units = gates_ > 1 ? units_ % kColumnGrain : 0;
+  panels_.last_block = (padded_units() - kColumnGrain) * gates_;
 }
 
 void Packed::pack_row(const Matrix& weight, int row, int column) {
@@ -85,6 +92,7 @@ void Packed::refer(const Kernels& kernels, Team& team, const Plain& weight, Use 
                  reinterpret_cast<float*>(words) + int64_t{first} * inputs_, &bias_[first]);
   });
   panels_ = {words, inputs_, 1, bias_.data()};
+  mark_padding();
 }
 
 void Packed::apply(Context& context, ConstRows x, int rows, ConstRows addend, Rows out,

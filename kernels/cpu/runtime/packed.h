@@ -59,6 +59,7 @@ class Packed {
   }
 
  private:
+  void mark_padding();
   void pack_row(const Matrix& weight, int row, int column);
 
   const Kernels* kernels_ = nullptr;

@@ -11,8 +11,8 @@ namespace {
 constexpr int kManyRows = 24;
 // With no more inputs than this, quantising a row takes longer than it saves.
 constexpr int kMostFp32Inputs = 32;
-// Weights that fit any L1.
-constexpr int64_t kSmallLayerBytes = 32 << 10;
+// A small layer's weights fit any L1, and its input's product is short enough to take row by row.
+constexpr int kSmallLayerBytes = 32 << 10, kSmallLayerInputs = 48;
 
 void copy_or_zero(ConstRows from, int row, int width, float* to) {
   from.data ? std::copy_n(from[row], width, to) : std::fill_n(to, width, 0.0f);
@@ -95,7 +95,7 @@ class Run {
       if (weight->panels().plain || weight->panels().scales) return false;
       bytes += weight->bytes();
     }
-    return bytes <= kSmallLayerBytes;
+    return bytes <= kSmallLayerBytes && shape_.inputs <= kSmallLayerInputs;
   }
 
   // As many turns as have the same rows and no reset between them. Returns the next.

@@ -9,7 +9,7 @@ namespace {
 
 // A chunk is deep enough to hide reading and writing the weights' gradients, and large enough to
 // hide the threads' meetings.
-constexpr int64_t kChunkTokens = 512, kChunkNumbers = 1 << 16;
+constexpr int64_t kChunkTokens = 256, kChunkNumbers = 1 << 16;
 
 class Backward {
  public:

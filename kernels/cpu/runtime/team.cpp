@@ -54,6 +54,7 @@ class alignas(64) Worker {
  public:
   void post(const Share& share) {
     share_ = share;
+    owner_core_.store(current_core(), std::memory_order_relaxed);
     announce(kPosted, worker_asleep_);
   }
 
@@ -71,6 +72,7 @@ class alignas(64) Worker {
     const FlushDenormals flush;
     for (;;) {
       await(kPosted, worker_asleep_);
+      avoid_owner();
       if (state_.load() == kDismissed) return;
       if (!take(kRunning)) continue;
       error_ = share_.run();
@@ -82,6 +84,18 @@ class alignas(64) Worker {
 
  private:
   enum State { kIdle, kPosted, kRunning, kDismissed };
+
+  // A virtual machine's scheduler can wake a worker on its owner's core, and leave both there for
+  // seconds beside an idle one. On a busy machine moving cannot help, so it is rationed.
+  void avoid_owner() const {
+    const int core = owner_core_.load(std::memory_order_relaxed);
+    if (core < 0 || core != current_core()) return;
+    thread_local std::chrono::steady_clock::time_point next;
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next) return;
+    next = now + std::chrono::milliseconds(2);
+    leave_core(core);
+  }
 
   bool take(State next) {
     State expected = kPosted;
@@ -108,11 +122,14 @@ class alignas(64) Worker {
       asleep.store(true);
       changed_.wait(lock, [&] { return !asleep.load() || ready(); });
       asleep.store(false);
+      lock.unlock();
+      if (state == kPosted) avoid_owner();
     }
   }
 
   std::atomic<State> state_{kIdle};
   std::atomic<bool> worker_asleep_{false}, owner_asleep_{false};
+  std::atomic<int> owner_core_{-1};
   Share share_{};
   std::exception_ptr error_;
   std::mutex mutex_;
