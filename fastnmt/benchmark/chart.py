@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from fastnmt.atomic import replacing
-from fastnmt.benchmark import machine
 from fastnmt.benchmark.layers import Comparison, by_rival
 from fastnmt.benchmark.report import duration
+from fastnmt.benchmark.rivals.entry import GRAPHED
 from fastnmt.errors import InputError
 
 _FORMATS = (".svg", ".png", ".pdf")
@@ -39,6 +39,9 @@ _LOOKS = {
     "torch": ("#666666", "|"),
     "ONNX Runtime": ("#0072B2", "s"),
     "OpenVINO": ("#009E73", "^"),
+    "fastnmt persistent": ("#D55E00", "o"),
+    "fastnmt Triton": ("#E69F00", "D"),
+    "torch.compile": ("#0072B2", "s"),
 }
 _OTHER_LOOKS = [("#CC79A7", "P"), ("#56B4E9", "X"), ("#000000", "*")]
 
@@ -55,7 +58,7 @@ def save(path: Path, title: str, comparisons: Sequence[Comparison]) -> None:
         single = len(comparisons) == 1
         rows = len(comparisons[0].results) if single else len(comparisons) + 3
         figure = Figure((7.6, 1.1 + 0.25 * rows), layout="constrained", facecolor="white")
-        figure.suptitle(f"{title}\n{machine.headline()}", fontsize=10)
+        figure.suptitle(title, fontsize=10)
         (_bars if single else _dots)(figure.subplots(), comparisons)
         kind = path.suffix.lower()[1:]
         with replacing(path) as file:
@@ -63,9 +66,13 @@ def save(path: Path, title: str, comparisons: Sequence[Comparison]) -> None:
             figure.savefig(file, format=kind, dpi=150, metadata=undated)
 
 
+def _plain(name: str) -> str:
+    return name.removesuffix(" int8").removesuffix(GRAPHED)
+
+
 def _looks(names: Iterable[str]) -> list[tuple[str, str]]:
     others = cycle(_OTHER_LOOKS)
-    return [_LOOKS.get(name.removesuffix(" int8")) or next(others) for name in names]
+    return [_LOOKS.get(_plain(name)) or next(others) for name in names]
 
 
 def _label(name: str, comparisons: Sequence[Comparison]) -> str:
@@ -86,7 +93,7 @@ def _bars(axes: Axes, comparisons: Sequence[Comparison]) -> None:
 
 def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
     names = by_rival(comparisons)
-    base = "torch" if "torch" in names else next(iter(names))
+    base = "torch" if "torch" in names else max(names, key=lambda name: len(names[name]))
     places = [*range(len(comparisons)), len(comparisons) + 0.5]
     dots, labels = [], []
     for name, (colour, marker) in zip(names, _looks(names), strict=True):
@@ -97,7 +104,7 @@ def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
         }
         speeds, rows = [*known.values(), geometric_mean(known.values())], [*known, places[-1]]
         labels.append(f"{_label(name, comparisons)}, {speeds[-1]:.1f}x")
-        if name.endswith(" int8") and name.removesuffix(" int8") in names:
+        if name != _plain(name) and _plain(name) in names:
             marker, fill = marker.replace("|", "v"), "white"
         else:
             fill = colour

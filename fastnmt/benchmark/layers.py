@@ -3,16 +3,18 @@
 import importlib
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.util import find_spec
+from typing import Any
 
 from fastnmt import _native
+from fastnmt.benchmark import machine
 from fastnmt.benchmark.peak import measure_peak
-from fastnmt.benchmark.problem import Problem, relative_error
+from fastnmt.benchmark.problem import Array, Problem, relative_error
 from fastnmt.benchmark.rivals import ours, pytorch
 from fastnmt.benchmark.rivals.custom import Custom
-from fastnmt.benchmark.rivals.entry import Entry
+from fastnmt.benchmark.rivals.entry import Entry, gather
 from fastnmt.benchmark.shapes import Shape, check_cell
 from fastnmt.benchmark.timing import race, settle
 from fastnmt.errors import InputError
@@ -22,9 +24,9 @@ Rival = Callable[[Problem, str, int], Iterator[Entry]]
 RIVALS = ("frozen", "live", "torch", "onnxruntime", "openvino")
 _RUNTIMES = {"onnxruntime": "onnx_runtime", "openvino": "open_vino"}
 # Above rounding (under 1e-6 in fp32; 1% to 5% in the peers' int8), and below a wrong gate.
-_TOLERANCE = {"fp32": 1e-4, "int8": 0.1}
+TOLERANCE = {"fp32": 1e-4, "int8": 0.1, "fp16": 1e-2, "bf16": 6e-2}
 # Rounding moves a few of grConv's ReLUs across zero, which changes their gradients outright.
-_GRCONV_GRADIENT_TOLERANCE = 1e-2
+_GRCONV_GRADIENT_TOLERANCE = {"fp32": 1e-2, "fp16": 6e-2, "bf16": 0.2}
 # After each heat: how many times slower than its rival's best an entry may be, and how many stay.
 # The first is wide, since one disturbed turn can hide all that a second thread gains.
 _HEATS = ((2.5, 4), (1.25, 2))
@@ -51,6 +53,7 @@ class Comparison:
     shape: Shape
     multiply_adds: int
     results: dict[str, Result]
+    left_out: dict[str, str] = field(default_factory=dict)  # Rivals that could not run, and why.
 
     def times_torch(self, name: str) -> float | None:
         torch = self.results.get(pytorch.NAME)
@@ -64,7 +67,7 @@ class Comparison:
 
 
 def by_rival(comparisons: Sequence[Comparison]) -> dict[str, list[Result]]:
-    """A peer's int8 mode may be missing from some shapes."""
+    """A peer's int8 mode, or a rival that was left out, may be missing from some shapes."""
     results = defaultdict(list)
     for comparison in sorted(comparisons, key=lambda c: -len(c.results)):
         for name, result in comparison.results.items():
@@ -87,6 +90,9 @@ class Contest:
         rounds: the turns that each rival takes.
     """
 
+    on_gpu = False
+    precisions: Sequence[str] = ("fp32", "int8")
+
     def __init__(
         self,
         cell: str,
@@ -97,11 +103,13 @@ class Contest:
         against: Sequence[str] = (),
         rounds: int = 5,
     ) -> None:
+        if precision not in self.precisions:
+            expected = " or ".join(map(repr, self.precisions))
+            where = "on a GPU" if self.on_gpu else "on the CPU"
+            raise InputError(f"precision is {precision!r}; expected {expected} {where}")
         _check(cell, precision, backward, threads, rounds)
         self.cell, self.precision, self.backward, self.rounds = cell, precision, backward, rounds
-        cores = _native.usable_cores()
-        powers = (2**n for n in range(cores.bit_length()))
-        self.threads = sorted(set(threads or [*powers, cores]))
+        self.threads = self._thread_counts(threads)
         self.missing: list[str] = []  # Packages that would have brought a peer.
         self._peers = {pytorch.NAME}
         self._rivals = [rival for key in self._choose(only) if (rival := self._find(key))]
@@ -111,13 +119,30 @@ class Contest:
         self._rivals += [custom.entries for custom in customs]
         if not self._rivals:
             raise InputError(f"this needs {', '.join(self.missing)}: pip install 'fastnmt[bench]'")
-        self.peaks: dict[str, float] = {}  # Multiply-adds a second, by precision.
+        self.peaks = self._measure_peaks()  # Multiply-adds a second, by precision.
+
+    def headline(self) -> str:
+        return machine.headline()
+
+    def machine(self) -> dict[str, Any]:
+        return machine.describe()
+
+    def _thread_counts(self, threads: Sequence[int]) -> list[int]:
+        cores = _native.usable_cores()
+        powers = (2**n for n in range(cores.bit_length()))
+        return sorted(set(threads or [*powers, cores]))
+
+    def _measure_peaks(self) -> dict[str, float]:
         settle()
-        for mode in dict.fromkeys(["fp32", precision]):
-            self.peaks[mode] = measure_peak(mode, min(self.threads[-1], cores))
+        threads = min(self.threads[-1], _native.usable_cores())
+        modes = dict.fromkeys(["fp32", self.precision])
+        return {mode: measure_peak(mode, threads) for mode in modes}
+
+    def _able(self) -> Sequence[str]:
+        return ("live", "torch") if self.backward or self.cell == "grconv" else RIVALS
 
     def _choose(self, only: Sequence[str]) -> list[str]:
-        able = ("live", "torch") if self.backward or self.cell == "grconv" else RIVALS
+        able = self._able()
         for key in only:
             if key not in able:
                 raise InputError(f"--only is {key!r}; the rivals here are {', '.join(able)}")
@@ -134,41 +159,55 @@ class Contest:
         rival: Rival = module.entries
         return rival
 
-    def entries(self, problem: Problem) -> dict[str, list[Entry]]:
-        """Each rival's variants at each thread count."""
-        groups = defaultdict(list)
-        for rival in self._rivals:
-            for threads in self.threads:
-                for entry in rival(problem, self.precision, threads):
-                    groups[entry.name].append(entry)
-        return groups
+    def entries(self, problem: Problem) -> tuple[dict[str, list[Entry]], dict[str, str]]:
+        """Each rival's variants at each thread count, and why any rival has none."""
+        return gather(
+            rival(problem, self.precision, threads)
+            for rival in self._rivals
+            for threads in self.threads
+        )
 
     def compare(self, shape: Shape) -> Comparison:
-        problem = Problem(shape, self.backward)
+        problem = Problem(shape, self.backward, self.precision if self.on_gpu else "")
         exact = pytorch.exact(problem)
-        groups = self.entries(problem)
-        errors = {
-            name: max(relative_error(entry.results(), exact) for entry in group)
-            for name, group in groups.items()
-        }
-        results = {}
-        for name, best in fastest(groups, self.rounds).items():
-            error, error_in = errors[name]
-            kinked = shape.cell == "grconv" and self.backward
-            tolerance = _GRCONV_GRADIENT_TOLERANCE if kinked else _TOLERANCE[best.precision]
-            results[name] = Result(
-                name,
-                best.rival in self._peers,
-                best.threads,
-                best.variant,
-                best.watch.median,
-                best.watch.spread,
-                problem.multiply_adds / best.watch.median / self.peaks[best.precision],
-                error,
-                error_in,
-                error <= tolerance,
-            )
-        return Comparison(shape, problem.multiply_adds, results)
+        groups, left_out = self.entries(problem)
+        if not groups:
+            reasons = "".join(f"; {name}: {reason}" for name, reason in left_out.items())
+            raise InputError(f"no chosen rival runs the shape {shape}{reasons}")
+        kinked = shape.cell == "grconv" and self.backward
+        tolerances = _GRCONV_GRADIENT_TOLERANCE if kinked else TOLERANCE
+        at_peak = {mode: problem.multiply_adds / peak for mode, peak in self.peaks.items()}
+        results = judge(groups, exact, self.rounds, self._peers, tolerances, at_peak)
+        return Comparison(shape, problem.multiply_adds, results, left_out)
+
+
+def judge(
+    groups: dict[str, list[Entry]],
+    exact: Mapping[str, Array],
+    rounds: int,
+    peers: Collection[str],
+    tolerances: Mapping[str, float],
+    seconds_at_peak: Mapping[str, float],
+) -> dict[str, Result]:
+    """Check every entry, and time each rival's best. The last two arguments are by precision."""
+    errors = {
+        name: max(relative_error(entry.results(), exact) for entry in group)
+        for name, group in groups.items()
+    }
+    return {
+        name: Result(
+            name,
+            best.rival in peers,
+            best.threads,
+            best.variant,
+            best.watch.median,
+            best.watch.spread,
+            seconds_at_peak[best.precision] / best.watch.median,
+            *errors[name],
+            errors[name][0] <= tolerances[best.precision],
+        )
+        for name, best in fastest(groups, rounds).items()
+    }
 
 
 def fastest(groups: dict[str, list[Entry]], rounds: int) -> dict[str, Entry]:
@@ -189,8 +228,6 @@ def fastest(groups: dict[str, list[Entry]], rounds: int) -> dict[str, Entry]:
 
 def _check(cell: str, precision: str, backward: bool, threads: Sequence[int], rounds: int) -> None:
     check_cell(cell)
-    if precision not in _TOLERANCE:
-        raise InputError(f"precision is {precision!r}; expected 'fp32' or 'int8'")
     if precision == "int8" and (backward or cell == "grconv"):
         raise InputError("int8 is for frozen GRU and LSTM layers, which have no backward")
     for count in threads:

@@ -24,7 +24,7 @@ def headline() -> str:
 
 def describe() -> dict[str, Any]:
     versions = {"fastnmt": fastnmt.__version__}
-    for package in ("torch", "onnxruntime", "openvino"):
+    for package in ("torch", "triton", "onnxruntime", "openvino"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return {

@@ -1,5 +1,6 @@
 """One layer's weights and inputs, which every rival gets."""
 
+import copy
 import os
 from collections.abc import Mapping
 from itertools import pairwise
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fastnmt.benchmark import cuda
 from fastnmt.benchmark.shapes import Shape
 from fastnmt.errors import InputError
 
@@ -18,17 +20,22 @@ RESET_RATE = 0.03
 
 
 class Problem:
-    """Seeded float32 arrays. The weights have the names and the scale of a new torch layer's."""
+    """Seeded float32 arrays. The weights have the names and the scale of a new torch layer's.
 
-    def __init__(self, shape: Shape, backward: bool = False) -> None:
+    With a `gpu_precision`, they are rounded to it, and their tensors are on the GPU in its dtype.
+    """
+
+    def __init__(self, shape: Shape, backward: bool = False, gpu_precision: str = "") -> None:
         _check_memory(shape, backward)
         self.shape, self.backward = shape, backward
+        self.on_gpu, self.precision = bool(gpu_precision), gpu_precision or "fp32"
+        self.device, self.dtype = cuda.DEVICE if self.on_gpu else "cpu", cuda.DTYPES[self.precision]
         rng = np.random.default_rng(0)
         steps, batch, hidden = shape.time, shape.batch, shape.hidden
 
         def uniform(bound: float, *size: int) -> Array:
             # Copied by torch, whose memory is aligned to a cache line; NumPy's may not be.
-            return torch.tensor(rng.uniform(-bound, bound, size), dtype=torch.float32).numpy()
+            return torch.tensor(rng.uniform(-bound, bound, size), dtype=self.dtype).float().numpy()
 
         self.weights = {
             name: uniform(hidden**-0.5, *size) for name, size in _weight_sizes(shape).items()
@@ -59,7 +66,21 @@ class Problem:
 
     def tensors(self) -> dict[str, Tensor]:
         """The weights, as a `state_dict`."""
-        return {name: torch.from_numpy(weight) for name, weight in self.weights.items()}
+        return {name: self.tensor(weight) for name, weight in self.weights.items()}
+
+    def parameters(self) -> dict[str, Tensor]:
+        """The same, ready for autograd if there is a backward pass."""
+        return {name: w.requires_grad_(self.backward) for name, w in self.tensors().items()}
+
+    def tensor(self, array: Array) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+
+    def in_float64(self) -> "Problem":
+        """The same numbers, on the CPU."""
+        exact = copy.copy(self)
+        exact.on_gpu, exact.device, exact.dtype = False, "cpu", torch.float64
+        return exact
 
 
 def spans_between(resets: Array) -> list[tuple[int, int]]:

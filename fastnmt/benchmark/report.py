@@ -42,14 +42,15 @@ def as_json(contest: Contest, comparisons: Sequence[Comparison]) -> dict[str, An
         ]
 
     return {
-        "machine": machine.describe(),
+        "machine": contest.machine(),
         "precision": contest.precision,
         "backward": contest.backward,
         "threads": contest.threads,
         "peak_multiply_adds_per_second": contest.peaks,
         "missing": contest.missing,
         "shapes": [
-            {**asdict(c.shape), "multiply_adds": c.multiply_adds, "results": rows(c)}
+            asdict(c.shape)
+            | {"multiply_adds": c.multiply_adds, "results": rows(c), "left_out": c.left_out}
             for c in comparisons
         ],
         "geometric_means": means(comparisons),
@@ -69,10 +70,10 @@ def print_table(heading: str, columns: Sequence[str], rows: Iterable[Sequence[st
 
 def print_heading(contest: Contest) -> None:
     peaks = ", ".join(f"{mode} {peak / 1e9:,.0f}" for mode, peak in contest.peaks.items())
-    print(f"{title(contest)}\n{machine.headline()}; peak in G multiply-adds a second: {peaks}")
+    print(f"{title(contest)}\n{contest.headline()}; peak in G multiply-adds a second: {peaks}")
 
 
-def print_shape(comparison: Comparison) -> None:
+def print_shape(comparison: Comparison, threads: bool = True) -> None:
     columns = ["", "median", "spread", "of\npeak", "times\ntorch", "times\nbest peer", "error"]
     rows = [
         [
@@ -83,12 +84,12 @@ def print_shape(comparison: Comparison) -> None:
             _ratio(comparison.times_torch(name)),
             _ratio(comparison.times_fastest_peer(name)),
             f"{'' if result.agrees else 'WRONG '}{result.error:.1e}",
-            str(result.threads),
+            *[str(result.threads)] * threads,
             result.variant,
         ]
         for name, result in comparison.results.items()
     ]
-    print_table(f"\nB,T,I,H = {comparison.shape}", [*columns, "threads", ""], rows)
+    print_table(f"\nB,T,I,H = {comparison.shape}", [*columns, *["threads"] * threads, ""], rows)
 
 
 def print_suite(comparisons: Sequence[Comparison]) -> None:
@@ -105,7 +106,8 @@ def print_suite(comparisons: Sequence[Comparison]) -> None:
     for c in comparisons:
         row = [str(c.shape), *(_median(c.results.get(name)) for name in names)]
         for name, ratio in ratios:
-            row += [_ratio(ratio(c, name)), f"{c.results[name].share_of_peak:.0%}"]
+            share = f"{c.results[name].share_of_peak:.0%}" if name in c.results else ""
+            row += [_ratio(ratio(c, name)), share]
         rows.append(row)
     print_table("", columns, rows)
 

@@ -25,6 +25,7 @@ class Shape:
     bidirectional: bool = False
     ragged: bool = False
     resets: bool = False
+    reset_before: bool = False  # Cho's GRU.
 
     def __post_init__(self) -> None:
         check_cell(self.cell)
@@ -35,9 +36,12 @@ class Shape:
             raise InputError("grconv has no state, so it is never bidirectional and has no resets")
         if self.resets and (self.bidirectional or self.ragged):
             raise InputError("resets are measured only in one direction, and without ragged rows")
+        if self.reset_before and self.cell != "gru":
+            raise InputError(f"--reset-before is a form of the GRU, and cell is {self.cell!r}")
 
     def __str__(self) -> str:
         extras = [name for name in ("bidirectional", "ragged", "resets") if getattr(self, name)]
+        extras += ["reset-before"] * self.reset_before
         return " ".join([f"{self.batch},{self.time},{self.input},{self.hidden}", *extras])
 
     @property

@@ -11,6 +11,7 @@ _WARM_UP = 0.01  # Seconds, to wake the threads and refill the caches after a pa
 _LONG = 0.05  # A call this long warms itself up, so the first of a turn counts.
 _TURN = 0.025
 _SAMPLE = 0.001  # Shorter calls are timed in batches, so that reading the clock costs nothing.
+_DEVICE_SAMPLE = 0.005  # A device's clock waits for the device, so it costs more to read.
 _NAP = 0.02  # Two ticks of the coarsest clock that the system charges CPU time by.
 _MOST_NAPS = 15
 
@@ -33,7 +34,7 @@ def seconds_taken(run: Callable[[], object]) -> float:
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
+def no_collection() -> Iterator[None]:
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -51,11 +52,13 @@ class Stopwatch:
     context: Callable[[], AbstractContextManager[object]] = nullcontext
     samples: list[float] = field(default_factory=list)
     has_run: bool = False  # The very first call may allocate or compile, so it never counts.
+    device_clock: Callable[[], float] | None = None  # For calls that return before they are done.
 
     def take_turn(self) -> None:
         settle()
-        run, clock = self.run, time.perf_counter
-        with self.context(), _no_collection():
+        run, clock = self.run, self.device_clock or time.perf_counter
+        sample = _DEVICE_SAMPLE if self.device_clock else _SAMPLE
+        with self.context(), no_collection():
             start, calls = clock(), 0
             while not calls or clock() - start < _WARM_UP:
                 run()
@@ -64,7 +67,7 @@ class Stopwatch:
                 self.samples.append(clock() - start)
                 return
             self.has_run = True
-            batch = max(1, int(_SAMPLE * calls / (clock() - start)))
+            batch = max(1, int(sample * calls / (clock() - start)))
             end = clock() + _TURN
             while True:
                 start = clock()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,7 +20,11 @@ if TYPE_CHECKING:
     from fastnmt.benchmark.shapes import Shape
 
 Cell = Annotated[str, typer.Option(help="gru, lstm or grconv.")]
-Precision = Annotated[str, typer.Option(help="fp32 or int8.", metavar="P")]
+ResetBefore = Annotated[bool, typer.Option("--reset-before", help="Cho's GRU, and not torch's.")]
+Device = Annotated[str, typer.Option(help="cpu or cuda.")]
+Precision = Annotated[
+    str, typer.Option(help="fp32 or int8; on cuda, fp32, fp16 or bf16.", metavar="P")
+]
 Backward = Annotated[bool, typer.Option("--backward", help="Time forward and backward together.")]
 Threads = Annotated[
     list[int] | None,
@@ -28,7 +32,10 @@ Threads = Annotated[
 ]
 Only = Annotated[
     list[str] | None,
-    typer.Option(help="frozen, live, torch, onnxruntime or openvino. May be repeated."),
+    typer.Option(
+        help="frozen, live, torch, onnxruntime or openvino; "
+        "on cuda, persistent, triton, torch or compile. May be repeated."
+    ),
 ]
 Against = Annotated[
     list[str] | None,
@@ -56,6 +63,8 @@ def layer(
         bool, typer.Option("--ragged", help="Lengths from a third of --time to all of it.")
     ] = False,
     resets: Annotated[bool, typer.Option("--resets", help="Zero 3% of the states.")] = False,
+    reset_before: ResetBefore = False,
+    device: Device = "cpu",
     precision: Precision = "fp32",
     backward: Backward = False,
     threads: Threads = None,
@@ -65,19 +74,20 @@ def layer(
     as_json: options.Json = False,
     plot: Plot = None,
 ) -> None:
-    """Check and time one shape in fastnmt, torch, ONNX Runtime and OpenVINO."""
+    """Check and time one shape in fastnmt, torch, ONNX Runtime and OpenVINO, or beside cuDNN."""
     from fastnmt.benchmark.shapes import Shape
 
-    shape = Shape(cell, batch, time, inputs, hidden, bidirectional, ragged, resets)
-    from fastnmt.benchmark.layers import Contest
-
-    contest = Contest(cell, precision, backward, threads or (), only or (), against or (), rounds)
+    shape = Shape(cell, batch, time, inputs, hidden, bidirectional, ragged, resets, reset_before)
+    kind = _contest_on(device)
+    contest = kind(cell, precision, backward, threads or (), only or (), against or (), rounds)
     _compare(contest, [shape], as_json, plot, detail=True)
 
 
 @bench.command()
 def suite(
     cell: Cell = "gru",
+    reset_before: ResetBefore = False,
+    device: Device = "cpu",
     precision: Precision = "fp32",
     backward: Backward = False,
     match: Annotated[
@@ -100,12 +110,12 @@ def suite(
     from fastnmt.benchmark import shapes
 
     every = shapes.random_shapes(cell, random, seed) if random else shapes.suite(cell)
+    every = [replace(shape, reset_before=reset_before) for shape in every]
     chosen = [shape for shape in every if any(text in str(shape) for text in match or [""])]
     if not chosen:
         raise InputError(f"--match fits none of the shapes: {'; '.join(map(str, every))}")
-    from fastnmt.benchmark.layers import Contest
-
-    contest = Contest(cell, precision, backward, threads or (), only or (), against or (), rounds)
+    kind = _contest_on(device)
+    contest = kind(cell, precision, backward, threads or (), only or (), against or (), rounds)
     _compare(contest, chosen, as_json, plot, detail)
 
 
@@ -156,6 +166,18 @@ def _translatable(translator: Translator, lines: Iterable[str]) -> Iterator[str]
             yield line
 
 
+def _contest_on(device: str) -> type["Contest"]:
+    if device == "cuda":
+        from fastnmt.benchmark.gpu_layers import GpuContest
+
+        return GpuContest
+    if device != "cpu":
+        raise InputError(f"device is {device!r}; expected 'cpu' or 'cuda'")
+    from fastnmt.benchmark.layers import Contest
+
+    return Contest
+
+
 def _compare(
     contest: "Contest", shapes: Sequence["Shape"], as_json: bool, plot: Path | None, detail: bool
 ) -> None:
@@ -172,17 +194,19 @@ def _compare(
         if len(shapes) > 1:  # A progress bar's thread would disturb the timing.
             report(f"{number} of {len(shapes)}: {shape}")
         comparisons.append(contest.compare(shape))
+        for name, reason in comparisons[-1].left_out.items():
+            report(f"{name} is left out: {reason}")
 
     if as_json:
         print(json.dumps(tables.as_json(contest, comparisons), indent=2))
     else:
         tables.print_heading(contest)
         for comparison in comparisons if detail or len(shapes) == 1 else ():
-            tables.print_shape(comparison)
+            tables.print_shape(comparison, threads=not contest.on_gpu)
         if len(shapes) > 1:
             tables.print_suite(comparisons)
     if plot:
-        chart.save(plot, tables.title(contest), comparisons)
+        chart.save(plot, f"{tables.title(contest)}\n{contest.headline()}", comparisons)
     wrong = [(c.shape, r) for c in comparisons for r in c.results.values() if not r.agrees]
     for shape, result in wrong:
         problem = f"has a relative RMS error of {result.error:.1e}"

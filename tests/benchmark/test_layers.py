@@ -15,7 +15,7 @@ FORMS = ["", "bidirectional", "ragged", "bidirectional ragged", "resets"]
 def check_every_entry(shape, precision="fp32", backward=False):
     problem = Problem(shape, backward)
     exact = pytorch.exact(problem)
-    groups = Contest(shape.cell, precision, backward, threads=[1]).entries(problem)
+    groups, _ = Contest(shape.cell, precision, backward, threads=[1]).entries(problem)
     for name, group in groups.items():
         for entry in group:
             results = entry.results()
@@ -38,6 +38,13 @@ def test_every_way_to_call_every_rival_agrees(cell, form):
     shape = Shape(cell, 7, 11, 9, 13, **dict.fromkeys(form.split(), True))
     assert not shape.resets or Problem(shape).extras["resets"].any()
     assert {"fastnmt frozen int8", "torch", "torch int8"} < check_every_entry(shape, "int8")
+    assert check_every_entry(shape, backward=True) == {"fastnmt live", "torch"}
+
+
+@pytest.mark.parametrize("form", ["bidirectional ragged", "resets"])
+def test_chos_gru_agrees(form):
+    shape = Shape("gru", 7, 11, 9, 13, reset_before=True, **dict.fromkeys(form.split(), True))
+    assert "torch int8" not in check_every_entry(shape, "int8")
     assert check_every_entry(shape, backward=True) == {"fastnmt live", "torch"}
 
 

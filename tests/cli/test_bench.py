@@ -7,6 +7,7 @@ import torch
 
 from fastnmt.benchmark import layers, timing
 from fastnmt.cli import main
+from tests.benchmark import mock_gpu
 from tests.support import run_python
 
 TINY = "--batch 3 --time 4 --input 5 --hidden 7 --threads 1 --rounds 1"
@@ -123,6 +124,41 @@ def test_missing_peers_are_named(run, monkeypatch):
     assert "pip install 'fastnmt[bench]'" in run("layer --only openvino", status=1).err
 
 
+def test_chos_gru(run):
+    done = run(f"layer {TINY} --reset-before --only torch --against mine.py:gru", status=1)
+    assert "mine.py:gru disagrees at 3,4,5,7 reset-before" in done.err
+
+
+def test_on_a_mock_gpu(run, monkeypatch, tmp_path):
+    pytest.importorskip("matplotlib")
+    mock_gpu.install(monkeypatch)
+    line = "layer --device cuda --precision fp16 --time 3 --hidden 8 --against mine.py:gru"
+    facts = json.loads(run(f"{line} --json").out)
+    assert facts["machine"]["gpu"]["name"] == "Mock GPU"
+    results = {result["name"]: result for result in facts["shapes"][0]["results"]}
+    assert results["torch"]["variant"] == "cuDNN"
+    assert results["fastnmt persistent"]["times_torch"]
+    assert "threads" not in run(line).out
+
+    done = run("suite --device cuda --match ,8,8 --match 1,1,256 --rounds 1 --plot a.svg")
+    assert done.err.count("fastnmt persistent is left out: the layer does not fit") == 1
+    assert "Mock GPU" in svg_texts(tmp_path / "a.svg")
+    assert "does not fit" in run("layer --device cuda --only persistent", status=1).err
+
+
+def test_a_missing_or_full_gpu_takes_one_line(run, monkeypatch):
+    def build(problem):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate\nmuch")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    [line] = run("layer --device cuda", status=1).err.splitlines()
+    assert "needs an NVIDIA GPU" in line
+    mock_gpu.install(monkeypatch)
+    monkeypatch.setattr("fastnmt.benchmark.rivals.gpu_ours.build", build)
+    [line] = run("layer --device cuda", status=1).err.splitlines()
+    assert line.endswith("too little free memory to measure the shape 8,50,128,128")
+
+
 def test_translate(run, tmp_path):
     assert "times PyTorch" in run("translate --lines 2 --rounds 1 --threads 1").out
     (tmp_path / "text").write_text("Go.\n\nWhere is the station?\n")
@@ -140,6 +176,11 @@ def test_translate(run, tmp_path):
         ("layer --threads 0", "threads is 0"),
         ("layer --rounds 0", "rounds is 0"),
         ("layer --precision bf16", "precision is 'bf16'"),
+        ("layer --device tpu", "device is 'tpu'"),
+        ("layer --device cuda --precision int8", "precision is 'int8'"),
+        ("layer --device cuda --threads 2", "--threads is for the CPU"),
+        ("layer --device cuda --backward --only persistent", "are triton, torch, compile"),
+        ("suite --cell lstm --reset-before", "a form of the GRU"),
         ("layer --precision int8 --backward", "no backward"),
         ("layer --cell grconv --bidirectional", "never bidirectional"),
         ("layer --resets --ragged", "without ragged rows"),

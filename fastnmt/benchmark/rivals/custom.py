@@ -36,15 +36,18 @@ class Custom:
 
     def entries(self, problem: Problem, precision: str, threads: int) -> Iterator[Entry]:
         with self._blamed(f"on the shape {problem.shape} ({_CONTRACT})"):
-            if problem.backward:
-                tensors = {k: w.clone().requires_grad_() for k, w in problem.tensors().items()}
+            if problem.backward or problem.on_gpu:
+                copies = {name: weight.clone() for name, weight in problem.tensors().items()}
+                tensors = {k: w.requires_grad_(problem.backward) for k, w in copies.items()}
                 calls = on_tensors(problem, self._prepare(dict(tensors), threads), tensors)
             else:
                 arrays = {
                     name: weight.clone().numpy() for name, weight in problem.tensors().items()
                 }
                 calls = on_arrays(problem, self._prepare(arrays, threads))
-            entry = Entry(self.name, threads, *calls, "", precision, problem.backward)
+            entry = Entry(
+                self.name, threads, *calls, "", precision, problem.backward, problem.on_gpu
+            )
             for result in entry.results().values():
                 result.astype(float)
         yield entry

@@ -1,8 +1,9 @@
 """One way to call one rival, on NumPy arrays or on tensors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastnmt.benchmark import cuda
 from fastnmt.benchmark.problem import Array, Problem
 from fastnmt.benchmark.timing import Stopwatch
 
 Layer = Callable[..., Any]
 """Has the call of fastnmt's layers."""
+GRAPHED = " graphed"
+
+
+class LeftOut(Exception):
+    """A rival cannot run this problem here. The others go on."""
+
+    def __init__(self, rival: str, cause: Exception) -> None:
+        self.rival, self.reason = rival, str(cause).strip().partition("\n")[0]
 
 
 @dataclass
@@ -26,14 +36,25 @@ class Entry:
     variant: str = ""
     precision: str = "fp32"
     gradients: bool = False
+    on_gpu: bool = False
+    within: Callable[[], AbstractContextManager[object]] = nullcontext  # Entered once a turn.
     watch: Stopwatch = field(init=False)
 
     def __post_init__(self) -> None:
-        self.watch = Stopwatch(self.run, partial(torch_settings, self.threads, self.gradients))
+        settings = partial(torch_settings, self.threads, self.gradients)
+        if self.on_gpu:
+            settings = partial(_gpu_settings, self.gradients, self.within)
+        clock = cuda.EventClock() if self.on_gpu else None
+        self.watch = Stopwatch(self.run, settings, device_clock=clock)
 
     @property
     def name(self) -> str:
-        return self.rival if self.precision == "fp32" else f"{self.rival} {self.precision}"
+        return f"{self.rival} int8" if self.precision == "int8" else self.rival
+
+    def graphed(self) -> "Entry":
+        """As a CUDA graph. Autograd ties leaves to a stream, so use this entry for nothing else."""
+        with self.watch.context():
+            return replace(self, rival=self.rival + GRAPHED, run=cuda.Graph(self.run))
 
     def results(self) -> dict[str, Array]:
         """From a second call, which shows up anything that the first left behind."""
@@ -41,6 +62,24 @@ class Entry:
             self.run()
             self.watch.has_run = True
             return self.read(self.run())
+
+
+def gather(rivals: Iterable[Iterable[Entry]]) -> tuple[dict[str, list[Entry]], dict[str, str]]:
+    """The entries by name, and why any rival was left out."""
+    groups, left_out = defaultdict(list), {}
+    for entries in rivals:
+        try:
+            for entry in entries:
+                groups[entry.name].append(entry)
+        except LeftOut as refusal:
+            left_out[refusal.rival] = refusal.reason
+    return groups, left_out
+
+
+@contextmanager
+def _gpu_settings(gradients: bool, within: Layer) -> Iterator[None]:
+    with cuda.settings(gradients), within():
+        yield
 
 
 @contextmanager
@@ -64,22 +103,23 @@ def on_tensors(
     problem: Problem,
     layer: Layer,
     parameters: Mapping[str, Tensor],
-    dtype: torch.dtype = torch.float32,
+    extras_on_host: bool = False,
 ) -> tuple[Callable[[], Any], Layer]:
     """The same. Backward is from the output to the input, the state and the `parameters`."""
     inputs = {
-        name: torch.from_numpy(array).to(dtype).requires_grad_(problem.backward)
+        name: problem.tensor(array).requires_grad_(problem.backward)
         for name, array in {"x": problem.x, **problem.state}.items()
     }
     x, *state = inputs.values()
-    extras = {name: torch.from_numpy(array) for name, array in problem.extras.items()}
+    place: Layer = torch.from_numpy if extras_on_host else problem.tensor
+    extras = {name: place(array) for name, array in problem.extras.items()}
     forward = partial(layer, x, *_state_argument(state), **extras)
     if not problem.backward:
         return forward, partial(_read, problem)
 
     leaves = {**inputs, **parameters}
     sources = list(leaves.values())
-    upstream = torch.from_numpy(problem.output_gradient).to(dtype)
+    upstream = problem.tensor(problem.output_gradient)
 
     def both_ways() -> tuple[Any, Sequence[Tensor | None]]:
         result = forward()
@@ -88,11 +128,23 @@ def on_tensors(
 
     def read(returned: tuple[Any, Sequence[Tensor | None]]) -> dict[str, Array]:
         return _read(problem, returned[0]) | {
-            f"gradient of {name}": _array(torch.zeros_like(leaf) if gradient is None else gradient)
-            for (name, leaf), gradient in zip(leaves.items(), returned[1], strict=True)
+            f"gradient of {name}": as_array(torch.zeros_like(leaf) if found is None else found)
+            for (name, leaf), found in zip(leaves.items(), returned[1], strict=True)
         }
 
     return both_ways, read
+
+
+def gpu_entry(
+    rival: str,
+    problem: Problem,
+    layer: Layer,
+    parameters: Mapping[str, Tensor],
+    variant: str = "",
+    extras_on_host: bool = False,
+) -> Entry:
+    calls = on_tensors(problem, layer, parameters, extras_on_host)
+    return Entry(rival, 1, *calls, variant, problem.precision, problem.backward, on_gpu=True)
 
 
 def ignoring_padding(problem: Problem, read: Layer) -> Layer:
@@ -111,11 +163,13 @@ def _state_argument(state: Sequence[object]) -> list[object]:
 
 def _read(problem: Problem, returned: Any) -> dict[str, Array]:
     if not problem.state:
-        return {"output": _array(returned)}
+        return {"output": as_array(returned)}
     output, state = returned
     values = [output, *state] if len(problem.state) > 1 else [output, state]
-    return dict(zip(["output", *problem.state], map(_array, values), strict=True))
+    return dict(zip(["output", *problem.state], map(as_array, values), strict=True))
 
 
-def _array(value: Any) -> Array:
-    return np.asarray(value.detach() if isinstance(value, Tensor) else value)
+def as_array(value: Any) -> Array:
+    if isinstance(value, Tensor):  # NumPy has no bfloat16.
+        value = value.detach().to("cpu", torch.promote_types(value.dtype, torch.float32))
+    return np.asarray(value)

@@ -50,7 +50,7 @@ def serialize(problem: Problem, form: str, steps: int | str, int8: bool = False)
         domain="com.microsoft" if int8 else None,
         hidden_size=shape.hidden,
         direction="bidirectional" if shape.bidirectional else "forward",
-        linear_before_reset=1 if shape.cell == "gru" else None,
+        linear_before_reset=int(not shape.reset_before) if shape.cell == "gru" else None,
     )
     inputs = {name: array.shape for name, array in feeds(problem, form).items()}
     declared = [

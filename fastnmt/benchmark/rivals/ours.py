@@ -17,10 +17,11 @@ def build(problem: Problem) -> Any:
     if shape.cell == "grconv":
         layer = nn.GrConv(shape.input, shape.hidden)
     else:
-        kind = nn.GRU if shape.cell == "gru" else nn.LSTM
-        layer = kind(shape.input, shape.hidden, bidirectional=shape.bidirectional)
+        kind: Any = nn.GRU if shape.cell == "gru" else nn.LSTM
+        form = {"reset_after": False} if shape.reset_before else {}
+        layer = kind(shape.input, shape.hidden, bidirectional=shape.bidirectional, **form)
     layer.load_state_dict(problem.tensors())
-    return layer
+    return layer.to(problem.device, problem.dtype)
 
 
 def frozen(problem: Problem, precision: str, threads: int) -> Iterator[Entry]:

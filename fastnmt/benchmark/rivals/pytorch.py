@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from fastnmt.benchmark.problem import Array, Problem, spans_between
+from fastnmt.benchmark.rivals import loops
 from fastnmt.benchmark.rivals.entry import (
     Entry,
     Layer,
@@ -25,7 +26,7 @@ Way = tuple[str, Layer, dict[str, Tensor]]  # A variant's name, its call and its
 
 def entries(problem: Problem, precision: str, threads: int) -> Iterator[Entry]:
     for mode in dict.fromkeys(["fp32", precision]):
-        for variant, layer, parameters in _ways(problem, torch.float32, mode == "int8"):
+        for variant, layer, parameters in ways(problem, mode == "int8"):
             run, read = on_tensors(problem, layer, parameters)
             if variant == "padded":
                 read = ignoring_padding(problem, read)
@@ -33,25 +34,29 @@ def entries(problem: Problem, precision: str, threads: int) -> Iterator[Entry]:
 
 
 def exact(problem: Problem) -> dict[str, Array]:
-    _, layer, parameters = next(_ways(problem, torch.float64, False))
-    run, read = on_tensors(problem, layer, parameters, torch.float64)
+    problem = problem.in_float64()
+    _, layer, parameters = next(ways(problem))
+    run, read = on_tensors(problem, layer, parameters)
     with torch_settings(torch.get_num_threads(), problem.backward):
         return dict(read(run()))
 
 
-def _ways(problem: Problem, dtype: torch.dtype, int8: bool) -> Iterator[Way]:
+def ways(problem: Problem, int8: bool = False) -> Iterator[Way]:
     """The first computes every result."""
-    shape = problem.shape
-    weights = {
-        name: weight.to(dtype).requires_grad_(problem.backward)
-        for name, weight in problem.tensors().items()
-    }
+    shape, weights = problem.shape, problem.parameters()
     if shape.cell == "grconv":
         yield "", partial(_pyramid, weights), weights
         return
+    if shape.reset_before:
+        if not int8:
+            yield "loop", partial(loops.recurrent, loops.step, weights, True), weights
+        return
 
+    place = {"device": problem.device, "dtype": problem.dtype}
     kind: Any = nn.GRU if shape.cell == "gru" else nn.LSTM
-    layer = kind(shape.input, shape.hidden, bidirectional=shape.bidirectional, dtype=dtype)
+    layer = kind(shape.input, shape.hidden, bidirectional=shape.bidirectional, **place)
+    if problem.on_gpu:
+        _flatten(layer)
     layer, parameters = _load(layer, weights, int8)
     if shape.ragged:
         yield "packed", partial(_packed, layer), parameters
@@ -60,10 +65,21 @@ def _ways(problem: Problem, dtype: torch.dtype, int8: bool) -> Iterator[Way]:
     elif shape.resets:
         yield "cut at resets", partial(_cut_at_resets, layer), parameters
         kind = nn.GRUCell if shape.cell == "gru" else nn.LSTMCell
-        cell, parameters = _load(kind(shape.input, shape.hidden, dtype=dtype), weights, int8)
+        cell, parameters = _load(kind(shape.input, shape.hidden, **place), weights, int8)
         yield "loop of cells", partial(_loop_of_cells, cell), parameters
     else:
         yield "", layer, parameters
+
+
+def _flatten(layer: nn.RNNBase) -> None:
+    """torch does not do this in bfloat16, and cuDNN would then copy the weights at every call."""
+    dtypes = torch.backends.cudnn.CUDNN_TENSOR_DTYPES
+    added = {torch.bfloat16} - dtypes
+    dtypes |= added
+    try:
+        layer.flatten_parameters()
+    finally:
+        dtypes -= added
 
 
 def _load(
@@ -95,7 +111,8 @@ def _each(function: Layer, state: Any) -> Any:
 
 
 def _cut_at_resets(layer: Layer, x: Tensor, state: Any, resets: Tensor) -> tuple[Tensor, Any]:
-    spans, keep, outputs = spans_between(resets.numpy()), (~resets)[..., None].to(x.dtype), []
+    spans = spans_between(resets.cpu().numpy())
+    keep, outputs = (~resets)[..., None].to(x.dtype), []
     pieces = torch.split(x, [end - start for start, end in spans])
     for (start, _), piece in zip(spans, pieces, strict=True):
         output, state = layer(piece, _each(keep[start].mul, state))
