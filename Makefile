@@ -8,7 +8,7 @@ TEXT ?= Where is the station? I would like a cup of coffee.
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: run test bench lint format
+.PHONY: run test bench gpu-check lint format
 
 run: .venv/built
 	@$(BIN)/fastnmt translate -- "$$TEXT"
@@ -18,6 +18,11 @@ test: .venv/tools .venv/built
 
 bench: .venv/tools .venv/built
 	$(BIN)/pytest bench
+
+# On the machine's own PyTorch: no .venv, and nothing is downloaded.
+REPORT ?= build/gpu-report.json
+gpu-check:
+	@$(PYTHON) -m bench.gpu_check "$(REPORT)"
 
 lint: .venv/tools
 	$(BIN)/ruff check .
