@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(fastnmt LANGUAGES CXX)
 
 option(FASTNMT_PYTHON "Build the Python extension" OFF)
+option(FASTNMT_CUDA "Build the CUDA module beside it" OFF)
 option(FASTNMT_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -19,8 +20,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include_directories(${PROJECT_SOURCE_DIR})
 # The compiler may not fuse a product and a sum by itself: it could do so in one tile shape and not
 # in another, and a row's bits would then depend on its batch.
-add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
-                    $<$<BOOL:${FASTNMT_WERROR}>:-Werror>)
+set(flags -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
+          $<$<BOOL:${FASTNMT_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)
 file(GLOB engine_sources CONFIGURE_DEPENDS kernels/cpu/runtime/*.cpp csrc/engine/*.cpp
@@ -61,4 +63,15 @@ if(FASTNMT_PYTHON)
   set_source_files_properties(csrc/python/engine.cpp csrc/python/kernels.cpp
                               PROPERTIES COMPILE_OPTIONS -O1)
   target_link_libraries(_native PRIVATE engine)
+endif()
+
+# A library with a C interface, named like an extension so that it is installed and found like one.
+if(FASTNMT_PYTHON AND FASTNMT_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 80 90)
+  endif()
+  enable_language(CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS kernels/cuda/*.cu)
+  add_library(_cuda MODULE EXCLUDE_FROM_ALL ${cuda_sources})
+  set_target_properties(_cuda PROPERTIES PREFIX "" SUFFIX .${Python_SOABI}.so CUDA_STANDARD 17)
 endif()

@@ -1,20 +1,21 @@
 # Everything is set up in .venv on first use.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(shell find kernels csrc -name '*.cpp' -o -name '*.h')
+NATIVE := $(shell find kernels csrc -name '*.cpp' -o -name '*.h' -o -name '*.cu')
+SHIM := $(wildcard tests/gpu/shim/*)
 
 # Through the environment and unexpanded, so that neither make nor the shell interprets it.
 TEXT ?= Where is the station? I would like a cup of coffee.
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: run test bench gpu-check lint format
+.PHONY: cuda run test bench gpu-check lint format
 
 run: .venv/built
 	@$(BIN)/fastnmt translate -- "$$TEXT"
 
 test: .venv/tools .venv/built
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -p no:benchmark
 
 bench: .venv/tools .venv/built
 	$(BIN)/pytest bench
@@ -27,13 +28,13 @@ gpu-check:
 lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(SHIM)
 	$(BIN)/mypy
 
 format: .venv/tools
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	@$(BIN)/clang-format -i $(NATIVE)
+	@$(BIN)/clang-format -i $(NATIVE) $(SHIM)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -44,7 +45,13 @@ $(BIN)/pip:
 
 .venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) | $(BIN)/pip
 	@echo "Compiling fastnmt; this takes a minute or two." >&2
-	$(BIN)/pip install --quiet --editable .
+	FASTNMT_CUDA=0 $(BIN)/pip install --quiet --editable .
 	@touch $@
+
+# The same with the CUDA module, which `run` and `test` do not wait for.
+cuda: | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@$(BIN)/python -c 'import importlib.util as u, sys; \
+	    sys.exit(None if u.find_spec("fastnmt._cuda") else "nvcc is missing or failed")'
 
 .NOTPARALLEL:

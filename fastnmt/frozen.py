@@ -56,8 +56,8 @@ class Frozen:
     ) -> None:
         if form not in FORMS:
             raise InputError(f"form is {form!r}; it must be one of {', '.join(FORMS)}")
-        if threads is not None and (not isinstance(threads, int) or threads < 1):
-            raise InputError(f"threads is {threads!r}; it must be None or at least 1")
+        if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+            raise InputError(f"threads is {threads!r}; it must be None or an integer above 0")
         weights = [np.array(weight) for weight in weights]
         self._arguments = cell, weights, num_layers, bidirectional, form, precision, threads
         self._forward = _native.Frozen(

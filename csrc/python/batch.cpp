@@ -3,7 +3,7 @@
 namespace fastnmt::python {
 
 Batch::Batch(py::handle input, int width, Form form, py::handle lengths, py::handle batch_sizes,
-             py::handle resets)
+             py::handle resets) try
     : x("input", input) {
   const int rank = x.shape.rank, full_rank = form == Form::kCell ? 2 : 3;
   if (rank != full_rank && rank != full_rank - 1)
@@ -28,6 +28,8 @@ Batch::Batch(py::handle input, int width, Form form, py::handle lengths, py::han
     schedule = cpu::Schedule::of_lengths(schedule.steps(), values);
   }
   if (!resets.is_none()) read_resets(resets);
+} catch (const std::invalid_argument& error) {  // The schedule's too.
+  throw LayerError(error.what());
 }
 
 void Batch::read_resets(py::handle object) {

@@ -36,8 +36,8 @@ class Tensor {
   void expect(const Dims& expected) const;
   // Uninitialised and contiguous, from the same library.
   Tensor new_empty(const Dims& dims) const;
-  // A view of a PyTorch tensor with its first two axes swapped.
-  Tensor swapped() const { return {name_, owner_.attr("transpose")(0, 1)}; }
+  // Swaps a PyTorch tensor's first two axes, in place.
+  Tensor swapped() const { return {name_, owner_.attr("transpose_")(0, 1)}; }
   // Whether it is all contiguous.
   bool dense() const;
 

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from fastnmt.models.config import ModelConfig
-from fastnmt.models.parts import Linear, Recurrence
+from fastnmt.models.parts import Linear, Recurrence, uses_triton
 from fastnmt.ops import functional as ops
-from fastnmt.ops.grconv import initial_weight
+from fastnmt.ops import triton_grconv
+from fastnmt.ops.grconv import initial_weight, pyramid
 
 
 class Encoder(nn.Module):
@@ -55,6 +56,9 @@ class GrConvEncoder(Encoder):
         self.bias = nn.Parameter(torch.zeros(self.size + 3))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        if uses_triton(x, self.weight):
+            merge = triton_grconv.level(self.weight, self.bias, self.hard)
+            return pyramid(self.leaves(x), lengths, merge)[0]
         return ops.grconv(self.leaves(x), lengths, self.weight, self.bias, hard=self.hard)
 
 

@@ -1,10 +1,12 @@
 """A frozen layer as a module, which takes tensors as well as NumPy arrays."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import reduce
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -13,15 +15,28 @@ from fastnmt.frozen import CORES, Frozen, split_state
 from fastnmt.nn.stack import packed_resets, reorder
 from fastnmt.ops import dispatch
 
+_FLOATS = torch.float32, torch.bfloat16, torch.float16
 _NO_GRADIENT = "a frozen layer has no gradient; train the live layer, or detach what it reads"
 
 
-class FrozenLayer(nn.Module):
+class FrozenModule(nn.Module):
+    """Has what models ask of their recurrent layer."""
+
+    def resembling(self, layer: nn.Module) -> Self:
+        names = "input_size hidden_size num_layers bias batch_first bidirectional proj_size mode"
+        vars(self).update({key: vars(layer)[key] for key in names.split() if key in vars(layer)})
+        return self
+
+    def flatten_parameters(self) -> None:
+        pass
+
+
+class FrozenLayer(FrozenModule):
     """What `freeze` returns. `arrays` is the same layer for NumPy alone, which needs no torch."""
 
     def __init__(self, arrays: Frozen, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.arrays, self.dtype = arrays, dtype
+        self.arrays, self.dtype, self.precision = arrays, dtype, arrays.precision
 
     def extra_repr(self) -> str:
         return f"{self.arrays.cell}, {self.arrays.form}, {self.arrays.precision}"
@@ -45,21 +60,26 @@ class FrozenLayer(nn.Module):
         if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
             return self._unseen(input, hx, lengths, resets)
         # A tracer would take this call's result for a constant.
-        raise LayerError(
-            "a frozen layer cannot be traced, exported or transformed; use the live one"
-        )
+        traced = torch.compiler.is_compiling() or dispatch.is_jit_tracing() or get_proxy_mode()
+        if traced or dispatch.is_transformed():
+            raise LayerError("a frozen layer cannot be traced or transformed; use the live one")
+        return self._run(input, hx, lengths, resets)
 
     def _run(self, input: Any, hx: Any, lengths: Any, resets: Any, sizes: Any = None) -> Any:
         if isinstance(input, PackedSequence):
-            hx, resets = reorder(hx, input.sorted_indices), packed_resets(resets)
+            hx, resets = reorder(hx, input.sorted_indices), packed_resets(resets, input)
             output, state = self._run(input.data, hx, lengths, resets, input.batch_sizes)
             return PackedSequence(output, *input[1:]), reorder(state, input.unsorted_indices)
 
-        dtype = input.dtype
-        if dtype is not torch.float32 and dtype in (self.dtype, torch.bfloat16, torch.float16):
-            input, hx = tree_map_only(Tensor, Tensor.float, (input, hx))
-            result = self._run(input, hx, lengths, resets, sizes)
-            return tree_map_only(Tensor, lambda x: x.to(dtype), result)
+        if input.dtype is not torch.float32 or torch.is_autocast_enabled("cpu"):
+            types = {x.dtype for x in tree_leaves((input, hx)) if isinstance(x, Tensor)}
+            if types - {torch.float32} and types <= {self.dtype, *_FLOATS}:
+                input, hx = tree_map_only(Tensor, Tensor.float, (input, hx))
+                result, dtype = (
+                    self._run(input, hx, lengths, resets, sizes),
+                    reduce(torch.promote_types, types),
+                )
+                return tree_map_only(Tensor, lambda x: x.to(dtype), result)
 
         threads = min(self.arrays.threads or torch.get_num_threads(), CORES)
         result = self.arrays.run(input, hx, lengths, sizes, resets, threads)

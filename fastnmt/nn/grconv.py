@@ -1,5 +1,6 @@
 """The gated recursive convolution of Cho et al. 2014."""
 
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -7,9 +8,9 @@ from torch import Tensor, nn
 
 from fastnmt.errors import LayerError
 from fastnmt.nn.stack import check_tensor
-from fastnmt.ops import dispatch, grconv
+from fastnmt.ops import backends, dispatch, grconv, triton_grconv
 from fastnmt.ops.functional import harden
-from fastnmt.ops.lengths import as_lengths, real_tokens
+from fastnmt.ops.lengths import as_lengths, guard_lengths
 
 
 class GrConv(nn.Module):
@@ -30,7 +31,7 @@ class GrConv(nn.Module):
     ) -> None:
         super().__init__()
         for name, size in {"input_size": input_size, "hidden_size": hidden_size}.items():
-            if not isinstance(size, int) or size < 1:
+            if not isinstance(size, Integral) or size < 1:
                 raise LayerError(f"{name} is {size!r}; it must be an integer above 0")
         self.input_size, self.hidden_size = input_size, hidden_size
         self.hard, self.batch_first = hard, batch_first
@@ -41,6 +42,7 @@ class GrConv(nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
+        self.leaves.reset_parameters()
         self.weight.copy_(grconv.initial_weight(self.hidden_size))
         self.bias.zero_()
 
@@ -64,22 +66,29 @@ class GrConv(nn.Module):
             else input.transpose(0, 1)
         )
         batch, time, _ = x.shape
-        lengths = torch.full([batch], time) if lengths is None else as_lengths(lengths, batch)
-        lengths = lengths.to(x.device)
-        real = real_tokens(lengths, time).T
+        if lengths is None:
+            lengths = torch.full([batch], time, device=x.device)
+        lengths, levels = as_lengths(lengths, batch), max(time - 1, 0)
+        lengths, x = guard_lengths(lengths, time, x, axis=0)
+        real = torch.arange(time, device=x.device) < lengths[:, None]
         weight, bias = dispatch.widen(self.weight), dispatch.widen(self.bias)
-        levels = max(time - 1, 0)
-        eager = not dispatch.is_recorded() and not dispatch.is_transformed()
-        if eager and type(x) is Tensor and dispatch.are_plain([weight, bias]):
+        backend = backends.choose(self.weight)
+        is_plain = type(x) is Tensor and dispatch.are_plain([weight, bias])
+        if backend == "cpu" and is_plain and not dispatch.is_recorded():
             leaves = dispatch.widen(self.leaves(x[real]))
             roots, gates = grconv.fused(leaves, lengths, weight, bias, self.hard)
             if return_gates:
                 merges = grconv.real_merges(lengths, levels)
                 gates = gates.new_zeros(*merges.shape, 3).index_put((merges,), gates)
         else:
-            leaves = dispatch.widen(self.leaves(torch.where(real[..., None], x, 0)))
-            with torch.autocast(x.device.type, enabled=False):
-                roots, gates = grconv.reference(leaves, lengths, weight, bias, self.hard)
+            leaves = self.leaves(torch.where(real[..., None], x, 0))
+            if backend == "triton":
+                merge = triton_grconv.level(self.weight, self.bias, self.hard)
+                roots, gates = grconv.pyramid(leaves, lengths, merge)
+            else:
+                with torch.autocast(x.device.type, enabled=False):
+                    leaves = dispatch.widen(leaves)
+                    roots, gates = grconv.reference(leaves, lengths, weight, bias, self.hard)
 
         roots = roots.to(input.dtype)
         if not return_gates:

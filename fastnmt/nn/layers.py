@@ -5,13 +5,18 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from fastnmt import frozen
-from fastnmt.errors import LayerError
+from fastnmt.errors import InputError, LayerError
 from fastnmt.frozen import FORMS, Cell, Form, Frozen, split_state
 from fastnmt.nn.frozen import FrozenLayer, refuse_gradients
+from fastnmt.nn.frozen_gpu import FrozenOnGpu
 from fastnmt.nn.stack import Stack, run_stack
-from fastnmt.ops import dispatch
+from fastnmt.ops import backends, dispatch
 
 _Settings = tuple[Cell, Form, int, int, float]  # A Stack, which is too slow to make for every call.
 _IN_TORCH = ("gru", "lstm")
@@ -20,9 +25,12 @@ _IN_TORCH = ("gru", "lstm")
 class _Fused(nn.Module):
     """What the four share. `accelerate` changes a layer's class, so none needs its constructor."""
 
+    __jit_unused_properties__: ClassVar = ["_cell"]
     _torch_class: ClassVar[Any]
     proj_size = 0
-    _frozen: FrozenLayer | None = None  # Set by `accelerate`; it then answers every call.
+    _frozen: FrozenLayer | FrozenOnGpu | None = (
+        None  # Set by `accelerate`; it then answers every call.
+    )
 
     @property
     def _cell(self) -> Cell:
@@ -34,12 +42,24 @@ class _Fused(nn.Module):
     def _weight_names(self) -> Sequence[str]:
         raise NotImplementedError
 
+    def _blank(self) -> Any:
+        """A layer of the same shape, without values or dropout."""
+        raise NotImplementedError
+
     def _weights(self) -> list[Tensor]:
         """Read at every call: no cache would notice an edit through `.data`."""
         own: Any = self._parameters  # Pruning and parametrisations move a weight out of these.
         return [own[name] if name in own else getattr(self, name) for name in self._weight_names()]
 
     def _run(self, input: Any, hx: Any, lengths: Any = None, resets: Any = None) -> Any:
+        if isinstance(input, Proxy):  # torch.fx keeps whole only the modules of torch.nn.
+            tracer: Any = input.tracer
+            extras = {
+                k: x for k, x in {"lengths": lengths, "resets": resets}.items() if x is not None
+            }
+            return tracer.create_proxy(
+                "call_module", tracer.path_of_module(self), (input, hx), extras
+            )
         if self._frozen is not None:
             result = self._frozen.forward(input, hx, lengths=lengths, resets=resets)
             if torch.is_grad_enabled():
@@ -53,11 +73,14 @@ class _Fused(nn.Module):
         if (
             self.proj_size
             or transformed
+            or backends.FORCED not in (None, "cpu")
             or dispatch.is_recorded()
             or not dispatch.are_plain(tensors)
         ):
             has_extras = lengths is not None or resets is not None or cell not in _IN_TORCH
             if not (has_extras or transformed) and self._torch_is_better(weights[0]):
+                if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+                    return self._in_torch_unseen(input, hx)
                 return self._torch_class.forward(self, input, hx)
         elif not (dropout or dispatch.need_gradients(tensors) or torch.is_autocast_enabled("cpu")):
             # Inference: one call, which checks its own arguments.
@@ -69,30 +92,54 @@ class _Fused(nn.Module):
             return state if output is None else (output, state)
         return run_stack(Stack(*stack), weights, input, hx, lengths, resets)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _in_torch_unseen(self, input: Any, hx: Any) -> Any:
+        """Outside the graph, as torch's own layer would be."""
+        return self._torch_class.forward(self, input, hx)
+
     def _torch_is_better(self, weight: Tensor) -> bool:
         """Where the alternative is the reference loop, or a trace that only fastnmt could load."""
         if self.proj_size or dispatch.is_jit_tracing():
             return True
+        if backends.FORCED and not (backends.FORCED == "cuda" and weight.is_cuda):
+            return False
         uncovered = not weight.is_cpu or weight.dtype == torch.float64
         return uncovered and not dispatch.is_exporting_onnx()
 
-    def freeze(self, precision: str = "fp32", threads: int | None = None) -> FrozenLayer:
-        """An immutable copy for inference on the CPU, prepacked in "fp32" or "int8".
+    def freeze(
+        self, precision: str = "fp32", threads: int | None = None, *, backend: str | None = None
+    ) -> FrozenLayer | FrozenOnGpu:
+        """An immutable copy for inference.
 
-        `threads` defaults to torch's number for tensors, and to every core for NumPy arrays.
+        On the CPU it is prepacked in "fp32" or "int8". `threads` defaults to torch's number for
+        tensors, and to every core for NumPy arrays. On a CUDA device it is in "fp32", "fp16" or
+        "bf16", and `backend="cuda"` asks for the persistent GRU.
         """
         if self.proj_size:
             raise LayerError("an LSTM with proj_size cannot be frozen")
+        if backend not in (None, "cuda"):
+            raise InputError(f"backend is {backend!r}; it must be None or 'cuda'")
+        for hook in self._forward_pre_hooks.values():
+            if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm):
+                hook(self, None)  # These derive a weight only when the layer is called.
+        weights, persistent = self._weights(), (backend or backends.FORCED) == "cuda"
+        if persistent or weights[0].is_cuda:
+            return FrozenOnGpu(self, precision, persistent).resembling(self)
         cell, form, layers, directions, _ = self._stack()
-        weights = self._weights()
         arrays = [weight.detach().float().cpu().numpy() for weight in weights]
         packed = Frozen(cell, arrays, layers, directions == 2, form, precision, threads)
-        return FrozenLayer(packed, weights[0].dtype)
+        return FrozenLayer(packed, weights[0].dtype).resembling(self)
+
+    def extra_repr(self) -> str:
+        frozen = "" if self._frozen is None else f", frozen={self._frozen.precision}"
+        return super().extra_repr() + frozen
 
     def __prepare_scriptable__(self) -> nn.Module:
         """`torch.jit.script` gets torch's own layer, over the same parameters."""
-        if self._cell not in _IN_TORCH:
-            raise LayerError("TorchScript has no GRU with reset_after=False; use torch.export")
+        if type(self).forward not in (_Layer.forward, _Cell.forward):
+            return self
+        if self._cell not in _IN_TORCH or self._frozen is not None:
+            raise LayerError("TorchScript has no frozen layer, and no GRU with reset_after=False")
         layer: nn.Module = object.__new__(self._torch_class)
         layer.__dict__.update({key: x for key, x in vars(self).items() if key != "_frozen"})
         return layer
@@ -110,6 +157,13 @@ class _Layer(_Fused, nn.RNNBase):
 
     def _weight_names(self) -> Sequence[str]:
         return self._flat_weights_names
+
+    def _blank(self) -> Any:
+        sizes = self.input_size, self.hidden_size, self.num_layers, self.bias, self.batch_first
+        options: Any = {"bidirectional": self.bidirectional, "device": "meta"}
+        if self._cell == "lstm":
+            return LSTM(*sizes, **options)
+        return GRU(*sizes, **options, reset_after=self._cell == "gru")
 
     def forward(
         self, input: Any, hx: Any = None, *, lengths: Any = None, resets: Any = None
@@ -129,7 +183,19 @@ class _Cell(_Fused, nn.RNNCellBase):
         return self._cell, "cell", 1, 1, 0.0
 
     def _weight_names(self) -> Sequence[str]:
-        return ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if self.bias else 2]
+        return ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+    def _weights(self) -> list[Tensor]:
+        weights: list[Any] = super()._weights()
+        if weights[2] is None and weights[3] is None:
+            return weights[:2]
+        return [weights[0].new_zeros(len(weights[0])) if x is None else x for x in weights]
+
+    def _blank(self) -> Any:
+        arguments = self.input_size, self.hidden_size, len(self._weights()) == 4, "meta"
+        if self._cell == "lstm":
+            return LSTMCell(*arguments)
+        return GRUCell(*arguments, reset_after=self._cell == "gru")
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         return self._run(input, hx)

@@ -1,6 +1,6 @@
 """A call in any of torch's forms: checked, and run layer by layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,10 +9,10 @@ from torch.nn.utils.rnn import PackedSequence
 
 from fastnmt.errors import LayerError
 from fastnmt.frozen import Cell, Form, split_state
-from fastnmt.ops.dispatch import widen
-from fastnmt.ops.lengths import as_lengths
+from fastnmt.ops.dispatch import is_recorded, is_transformed
+from fastnmt.ops.lengths import as_lengths, as_tensor, to_device
 from fastnmt.ops.recurrent import recurrent
-from fastnmt.ops.recurrent_reference import Layout
+from fastnmt.ops.recurrent_reference import Layout, Result
 
 
 class Stack(NamedTuple):
@@ -21,6 +21,7 @@ class Stack(NamedTuple):
     layers: int
     directions: int
     dropout: float
+    layer: Callable[..., Result] = recurrent
 
 
 def check_tensor(name: str, x: Any, weight: Tensor) -> None:
@@ -50,8 +51,14 @@ def reorder(states: Any, indices: Tensor | None) -> Any:
     return states.index_select(1, indices)
 
 
-def packed_resets(resets: Any) -> Any:
-    return resets.data if isinstance(resets, PackedSequence) else resets
+def packed_resets(resets: Any, input: PackedSequence) -> Any:
+    if not isinstance(resets, PackedSequence):
+        return resets
+    # Comparing the order on a GPU would wait for it.
+    for ours, theirs in zip(resets[1:3], input[1:3], strict=True):
+        if ours is not None and theirs is not None and ours.is_cpu and not ours.equal(theirs):
+            raise LayerError("resets is packed with other lengths than the input")
+    return resets.data
 
 
 def run_stack(
@@ -59,7 +66,7 @@ def run_stack(
 ) -> Any:
     if not isinstance(input, PackedSequence):
         return _run(stack, weights, input, hx, Layout(lengths, None, resets))
-    layout = Layout(lengths, input.batch_sizes, packed_resets(resets))
+    layout = Layout(lengths, input.batch_sizes, packed_resets(resets, input))
     output, state = _run(stack, weights, input.data, reorder(hx, input.sorted_indices), layout)
     return PackedSequence(output, *input[1:]), reorder(state, input.unsorted_indices)
 
@@ -72,15 +79,15 @@ def _run(stack: Stack, weights: Sequence[Tensor], x: Tensor, hx: Any, layout: La
         resets = _as_resets(resets, x)
     is_batched = is_packed or x.dim() == 3 - is_cell
     is_transposed = stack.form == "batch_first" and x.dim() == 3
-    # torch's LSTM alone answers in the autocast type, and only when it is not packed.
-    autocast = _autocast_type(x) if stack.cell == "lstm" and not is_cell and not is_packed else None
-    dtype = autocast or x.dtype
+    # On the CPU, torch's LSTM alone answers in the autocast type, and only when it is not packed.
+    follows_autocast = not x.is_cpu or (stack.cell == "lstm" and not is_cell and not is_packed)
+    autocast, dtype = _autocast_type(x) if follows_autocast else None, x.dtype
 
     def time_first(value: Any) -> Any:
         value = value[None] if is_cell else value.transpose(0, 1) if is_transposed else value
         return value if is_batched else value[:, None]
 
-    x, resets = time_first(widen(x)), resets if resets is None else time_first(resets)
+    x, resets = time_first(x), resets if resets is None else time_first(resets)
     if batch_sizes is None:
         batch = x.shape[1]
     else:
@@ -90,7 +97,7 @@ def _run(stack: Stack, weights: Sequence[Tensor], x: Tensor, hx: Any, layout: La
         if is_packed:
             raise LayerError("lengths cannot go with a packed input")
         lengths = as_lengths(lengths, batch)
-        lengths = lengths.cpu() if x.is_cpu else lengths
+        lengths = lengths if lengths.is_cpu else lengths.to(x.device)
 
     count = stack.layers * stack.directions
     leading = (count,) * (not is_cell) + (batch,) * is_batched
@@ -102,37 +109,45 @@ def _run(stack: Stack, weights: Sequence[Tensor], x: Tensor, hx: Any, layout: La
         if state.shape != (*leading, width):
             expected = (*leading, width)
             raise LayerError(f"{name} has the shape {tuple(state.shape)}; expected {expected}")
-        state = widen(state[None] if is_cell else state)
+        state = state[None] if is_cell else state
         return state if is_batched else state[:, None]  # type: ignore[no-any-return]
 
     h, c = split_state(stack.cell, hx)
     h = initial("hx[0]" if stack.cell == "lstm" else "hx", h, weights[1].shape[1])
     c = initial("hx[1]", c, weights[1].shape[0] // 4) if stack.cell == "lstm" else None
-    weights = [widen(weight) for weight in weights]
+    if autocast or h.dtype != dtype or (c is not None and c.dtype != dtype):
+        dtype = autocast or torch.promote_types(dtype, torch.result_type(h, h if c is None else c))
     x, h, c = _layers(stack, weights, x, h, c, Layout(lengths, batch_sizes, resets))
 
     def restore(value: Tensor) -> Tensor:
         value = value if is_batched else value[:, 0]
         return value if value.dtype == dtype else value.to(dtype)
 
+    # Where torch's results are not views, nor are these: `detach_` would refuse them.
     if is_cell:
-        return restore(x)[0] if c is None else (restore(x)[0], restore(c)[0])
+        h = restore(x)[0].clone()
+        return h if c is None else (h, restore(c)[0].clone())
     state = restore(h) if c is None else (restore(h), restore(c))
-    return restore(x).transpose(0, 1) if is_transposed else restore(x), state
+    x = restore(x)
+    if is_transposed:
+        x = x.transpose(0, 1) if is_recorded() or is_transformed() else x.transpose_(0, 1)
+    return x, state
 
 
 def _layers(
     stack: Stack, weights: Sequence[Tensor], x: Tensor, h: Tensor, c: Any, layout: Layout
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     if stack.layers == 1:
-        return recurrent(stack.cell, x, h, c, weights, layout)
+        return stack.layer(stack.cell, x, h, c, weights, layout)
     each, states, cells = len(weights) // stack.layers, [], []
     for i in range(stack.layers):
         if i and stack.dropout:
             x = torch.nn.functional.dropout(x, stack.dropout)
         rows = slice(i * stack.directions, (i + 1) * stack.directions)
         own = weights[i * each : (i + 1) * each]
-        x, state, cell = recurrent(stack.cell, x, h[rows], c if c is None else c[rows], own, layout)
+        x, state, cell = stack.layer(
+            stack.cell, x, h[rows], c if c is None else c[rows], own, layout
+        )
         states.append(state)
         cells += [] if cell is None else [cell]
     return x, torch.cat(states), torch.cat(cells) if cells else None
@@ -154,7 +169,7 @@ def _check_input(x: Tensor, weight: Tensor, ranks: tuple[int, ...]) -> None:
 
 
 def _as_resets(resets: Any, x: Tensor) -> Tensor:
-    flags = resets if isinstance(resets, Tensor) else torch.tensor(resets)
+    flags = as_tensor(resets)
     if flags.dtype != torch.bool:
         raise LayerError(f"resets must be boolean, not {flags.dtype}")
     if flags.shape != x.shape[:-1]:
@@ -162,4 +177,4 @@ def _as_resets(resets: Any, x: Tensor) -> Tensor:
             f"resets has the shape {tuple(flags.shape)}; "
             f"expected the input's, {tuple(x.shape)}, without its last axis"
         )
-    return flags.to(x.device)
+    return to_device(flags, x.device)

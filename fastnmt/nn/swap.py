@@ -19,13 +19,16 @@ def accelerate(model: Model, freeze: str | None = None) -> Model:
     """Make every torch GRU, LSTM and cell in `model` fused, in place, and return the model.
 
     Only each layer's class changes: parameters, hooks, sharing and optimisers are untouched. A
-    layer that is skipped is logged as a warning, with the reason. With `freeze`, "fp32" or "int8",
+    layer that is skipped is logged as a warning, with the reason. With `freeze`, a precision,
     the layers run prepacked copies of their weights, which only `load_state_dict` renews.
+    Without it, they go back to their live weights.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
-    if freeze not in (None, "fp32", "int8"):
-        raise InputError(f"freeze is {freeze!r}; it must be None, 'fp32' or 'int8'")
+    if freeze not in (None, "fp32", "int8", "fp16", "bf16"):
+        raise InputError(
+            f"freeze is {freeze!r}; it must be None, fp32, int8, or on a GPU fp16 or bf16"
+        )
     for name, module in model.named_modules():
         reason = _swap(module)
         if not reason and isinstance(module, tuple(_FUSED.values())):
@@ -62,14 +65,18 @@ def _prepare(layer: Any, precision: str | None) -> str | None:
     if layer.proj_size:
         return "no kernel has proj_size, so it runs as in torch"
     if not precision:
+        vars(layer).pop("_frozen", None)
         return None
-    if not (weight := layer._weights()[0]).is_cpu:
-        return f"freezing is for the CPU, and it is on {weight.device}"
-    if layer._frozen is None:
+    try:
+        frozen = layer.freeze(precision)
+    except InputError as error:
+        return f"it is fused but not frozen, because {error}"
+    if _refreeze not in layer._load_state_dict_post_hooks.values():
         layer.register_load_state_dict_post_hook(_refreeze)
-    vars(layer)["_frozen"] = layer.freeze(precision)  # Not a submodule: the model keeps its shape.
+    vars(layer)["_frozen"] = frozen  # Not a submodule: the model keeps its shape.
     return None
 
 
 def _refreeze(layer: Any, _: object) -> None:
-    vars(layer)["_frozen"] = layer.freeze(layer._frozen.arrays.precision)
+    if layer._frozen is not None:
+        vars(layer)["_frozen"] = layer.freeze(layer._frozen.precision)

@@ -57,6 +57,10 @@ def widen(x: Any) -> Any:
     return x.float() if x is not None and x.dtype in _HALVES else x
 
 
+def contiguous(*tensors: Tensor | None) -> list[Any]:
+    return [x if x is None else x.contiguous() for x in tensors]
+
+
 def needs_reference(gradients: Sequence[Tensor | None]) -> bool:
     """Whether a backward pass is itself being differentiated or batched."""
     if torch.is_grad_enabled() or is_transformed():

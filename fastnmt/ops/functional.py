@@ -161,11 +161,15 @@ def grconv_level(
     `weight` (D + 3, 2D) and `bias` (D + 3,) take both children to the new value and to three
     gates, which weigh the new value, the left child and the right child. `hard` hardens them.
     """
-    left, right = nodes[:, :-1], nodes[:, 1:]
-    new, gates = torch.split(linear(concat(left, right), weight, bias), [nodes.shape[-1], 3], -1)
+    return grconv_mix(linear(concat(nodes[:, :-1], nodes[:, 1:]), weight, bias), nodes, hard)
+
+
+def grconv_mix(sums: Tensor, nodes: Tensor, hard: bool) -> tuple[Tensor, Tensor]:
+    """A level, once its product is known."""
+    new, gates = torch.split(sums, [nodes.shape[-1], 3], dim=-1)
     gates = torch.softmax(gates, dim=-1)
     keep_new, keep_left, keep_right = (harden(gates) if hard else gates).chunk(3, dim=-1)
-    return keep_new * torch.relu(new) + keep_left * left + keep_right * right, gates
+    return keep_new * torch.relu(new) + keep_left * nodes[:, :-1] + keep_right * nodes[:, 1:], gates
 
 
 @operation

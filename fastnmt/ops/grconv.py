@@ -1,5 +1,6 @@
 """The grConv pyramid over a ragged batch: its reference, its autograd, and the choice of path."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 from fastnmt import frozen
 from fastnmt.ops import dispatch
 from fastnmt.ops.functional import grconv_level, last
+
+Level = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 def initial_weight(size: int) -> Tensor:
@@ -26,12 +29,16 @@ def reference(
     x: Tensor, lengths: Tensor, weight: Tensor, bias: Tensor, hard: bool
 ) -> tuple[Tensor, Tensor]:
     """From leaves (sentences, time, width): the roots, and soft gates laid out as `real_merges`."""
+    return pyramid(x, lengths, lambda nodes: grconv_level(nodes, weight, bias, hard=hard))
+
+
+def pyramid(x: Tensor, lengths: Tensor, merge: Level) -> tuple[Tensor, Tensor]:
     sentences, time, width = x.shape
     levels = max(time - 1, 0)
     firsts = [x.new_zeros(sentences, width), *x[:, :1].unbind(1)]
     gates = [x.new_zeros(0, sentences, levels, 3)]
     for level in range(levels):
-        x, soft = grconv_level(x, weight, bias, hard=hard)
+        x, soft = merge(x)
         firsts.append(x[:, 0])
         gates.append(torch.nn.functional.pad(soft, (0, 0, 0, level))[None])
     return last(torch.stack(firsts, dim=1), lengths + 1), torch.cat(gates)
@@ -67,7 +74,8 @@ class _GrConv(torch.autograd.Function):
             return *frozen.KERNELS.grconv_backward(*arguments), None, None
 
         def run(leaves: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-            x = torch.nn.utils.rnn.pad_sequence(list(leaves.split(lengths.tolist())), True)  # type: ignore[no-untyped-call]
+            real = torch.arange(max(lengths.tolist(), default=0)) < lengths[:, None]
+            x = leaves.new_zeros(*real.shape, leaves.shape[1]).index_put((real,), leaves)
             roots, gates = reference(x, lengths, weight, bias, ctx.hard)
             return roots, gates[real_merges(lengths, len(gates))]
 

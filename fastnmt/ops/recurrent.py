@@ -3,16 +3,18 @@
 An eager call goes straight to the kernels, because the dispatcher costs more than a small layer.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 from fastnmt import frozen
 from fastnmt._native import SAVE_NOTHING, SAVE_PADDED, SAVE_TOKENS
 from fastnmt.errors import LayerError
-from fastnmt.ops import dispatch
+from fastnmt.ops import backends, dispatch, triton_recurrent
 from fastnmt.ops.recurrent_onnx import onnx_layer
 from fastnmt.ops.recurrent_reference import Layout, Result, reference
 
@@ -37,13 +39,17 @@ def recurrent(
     cell: str, x: Tensor, h: Tensor, c: Tensor | None, weights: Sequence[Tensor], layout: Layout
 ) -> Result:
     """`reference`, by the fastest path that is right."""
-    tensors = [x, h, c, *weights]
     recorded = dispatch.is_recorded()
     if recorded and dispatch.is_exporting_onnx():
         return onnx_layer(cell, x, h, c, weights, layout)
     has_projection = len(weights) // h.shape[0] % 2
-    covered = x.is_cpu and x.dtype == torch.float32 if recorded else dispatch.are_plain(tensors)
-    if has_projection or not covered or dispatch.is_transformed():
+    backend = "reference" if has_projection else backends.choose(weights[0])
+    if backend == "triton":
+        return triton_recurrent.layer(cell, x, h, c, weights, layout)
+
+    x, h, c, *weights = tensors = [dispatch.widen(value) for value in (x, h, c, *weights)]
+    covered = x.dtype == torch.float32 if recorded else dispatch.are_plain(tensors)
+    if backend == "reference" or not covered:
         with torch.autocast(x.device.type, enabled=False):
             return reference(cell, x, h, c, weights, layout)
 
@@ -54,6 +60,9 @@ def recurrent(
         output, h, cells, _ = torch.ops.fastnmt.recurrent(cell, *layout, x, h, c, weights, save)
         return output, h, c if c is None else cells
     if save:
+        # torch keeps the caller's input only in this case, so callers may overwrite it in others.
+        if not (x.is_contiguous() and weights[0].requires_grad):
+            tensors[0] = x.clone(memory_format=torch.contiguous_format)
         return _Recurrent.apply(cell, layout, *tensors)  # type: ignore[no-any-return, no-untyped-call]
     return _forward(cell, layout, x, h, c, weights, SAVE_NOTHING)[:3]
 
@@ -198,3 +207,12 @@ torch.library.register_fake("fastnmt::recurrent_backward", _fake_backward)
 torch.library.register_autograd(
     "fastnmt::recurrent", _operator_gradients, setup_context=_keep_for_operator
 )
+
+
+def _flops(*shapes: Any, **_: Any) -> int:
+    x, weights = shapes[4], shapes[7]
+    return 2 * math.prod(x[:-1]) * sum(math.prod(w) for w in weights if len(w) == 2)
+
+
+register_flop_formula(torch.ops.fastnmt.recurrent)(_flops)
+register_flop_formula(torch.ops.fastnmt.recurrent_backward)(lambda *s, **_: 2 * _flops(*s))

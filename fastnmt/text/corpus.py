@@ -40,6 +40,11 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
             for number, line in enumerate(file, 1):
                 if _NOT_TEXT.search(line):
                     raise not_text(number)
+                if number == 1 and "\r" in line[:-1] and line[-1] != "\n":
+                    raise InputError(
+                        f"{name} has carriage returns and no line feed, so it may be one line or "
+                        "many; save it with Unix or Windows line endings"
+                    )
                 yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
     except LookupError:
         raise InputError(f"--encoding {encoding} is not a known text encoding") from None

@@ -64,7 +64,10 @@ def test_n_best_stays_readable(translator):
 
 
 def test_lines_are_answered_as_they_arrive_until_ctrl_c(translator):
+    # A shell's background job ignores Ctrl-C, and its children would too.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen([*COMMAND, "translate"], **PIPES, encoding="utf-8") as process:
+        signal.signal(signal.SIGINT, before)
         watchdog = threading.Timer(60, process.kill)
         watchdog.start()
         for line in ("Go.", "Stop!"):

@@ -2,10 +2,11 @@ import copy
 import pickle
 import re
 import runpy
+from functools import partial
 
 import pytest
 import torch
-from torch.nn.utils import parametrizations
+from torch.nn.utils import parametrizations, prune
 
 import fastnmt
 from tests.nn.oracle import assert_near, results_and_gradients
@@ -113,3 +114,42 @@ def test_wrong_arguments_change_nothing():
 def test_the_example_trains_to_the_same_losses(capsys):
     runpy.run_path(str(ROOT / "examples/accelerate.py"))["main"](10)
     assert float(re.search("difference in loss: (.*)", capsys.readouterr().out)[1]) < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize(
+    "derive",
+    [
+        torch.nn.utils.weight_norm,
+        torch.nn.utils.spectral_norm,
+        partial(prune.l1_unstructured, amount=0.5),
+    ],
+)
+def test_freezing_sees_weights_that_a_hook_derives(derive):
+    saved, before, after = (derive(torch.nn.GRU(3, 4).eval(), "weight_hh_l0") for _ in range(3))
+    before.load_state_dict(saved.state_dict())
+    for layer in (before, after):
+        fastnmt.accelerate(layer, freeze="fp32")
+    after.load_state_dict(saved.state_dict())
+    x = torch.randn(5, 2, 3)
+    assert_near([before(x), after(x)], [saved(x)] * 2)
+
+
+def test_unfreezing():
+    layer, x = fastnmt.accelerate(torch.nn.GRU(3, 4), freeze="int8"), torch.randn(5, 2, 3)
+    assert repr(layer) == "GRU(3, 4, frozen=int8)"
+    fastnmt.accelerate(layer).load_state_dict(layer.state_dict())
+    layer(x)[0].sum().backward()
+    assert layer.weight_hh_l0.grad.any()
+
+
+def test_torch_fx_keeps_the_layers_whole():
+    model, x = fastnmt.accelerate(Model()), torch.randn(6, 2, 3)
+    assert_near(torch.fx.symbolic_trace(model)(x), model(x), 0)
+
+
+def test_a_frozen_layer_can_take_a_live_ones_place():
+    model, x = fastnmt.accelerate(Model()), torch.randn(6, 2, 3)
+    before, model.again = model(x), model.again.freeze()
+    assert (model.again.hidden_size, model.again.num_layers) == (40, 2)
+    assert_near(model(x), before)

@@ -2,6 +2,7 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import onnxruntime
 import pytest
@@ -202,3 +203,29 @@ def test_opcheck(cell, form):
 def test_the_raw_operator_names_a_wrong_argument(change, message):
     with pytest.raises(fastnmt.InputError, match=message):
         torch.ops.fastnmt.recurrent(*(_arguments("gru") | change).values())
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, partial(nn.LSTM, proj_size=2)])
+def test_torchs_own_lstm_still_runs_outside_the_graph(kind):
+    layer, x = kind(3, 4), torch.randn(5, 2, 3)
+
+    def call(module, x):
+        return module(x)[0].relu()
+
+    compiled = torch.compile(call, backend="aot_eager")
+    assert_near(*(results_and_gradients(f, layer, x) for f in (compiled, call)))
+
+
+class Constant(nn.GRUCell):
+    def forward(self, x):
+        return x * 0 + 7
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scripting_keeps_a_subclass_and_refuses_a_frozen_layer():
+    model = torch.nn.Sequential(Constant(3, 3))
+    assert (
+        torch.jit.script(model)(torch.ones(3)).tolist() == model(torch.ones(3)).tolist() == [7] * 3
+    )
+    with pytest.raises(fastnmt.LayerError, match="no frozen layer"):
+        torch.jit.script(fastnmt.accelerate(torch.nn.GRUCell(3, 3), freeze="fp32"))

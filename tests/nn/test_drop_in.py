@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import fastnmt
 from fastnmt import nn
@@ -289,7 +291,7 @@ def test_a_wrong_argument_is_named(path, arguments, message):
     layer = layer.freeze() if path == "frozen" else layer
     with (
         torch.set_grad_enabled(path == "training"),
-        pytest.raises(fastnmt.InputError, match=message),
+        pytest.raises(fastnmt.LayerError, match=message),
     ):
         layer(**arguments)
 
@@ -301,3 +303,57 @@ def test_errors_can_be_caught_as_torchs_are(training):
             nn.LSTM(3, 4)(X, (H, H[0]))
         with pytest.raises(ValueError, match="hx must be a pair"):
             nn.LSTM(3, 4)(X, H)
+
+
+@pytest.mark.parametrize("kind", [nn.GRUCell, nn.LSTMCell, partial(nn.GRU, batch_first=True)])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_results_are_not_views(kind, frozen):
+    layer = fastnmt.accelerate(kind(3, 4), freeze="fp32" if frozen else None)
+    for result in tree_leaves(layer(X if isinstance(layer, nn.GRU) else X[0])):
+        assert not result.relu_().detach_().requires_grad
+
+
+@pytest.mark.parametrize(("batch_first", "trained"), [(True, True), (False, False)])
+def test_a_residual_added_in_place(batch_first, trained):
+    layer = nn.GRU(3, 3, batch_first=batch_first).requires_grad_(trained)
+    x, gradients = torch.randn(4, 2, 3, requires_grad=True), []
+    for module in (layer, torch_twin(layer).float()):
+        y = 2 * x
+        y += module(y)[0]
+        gradients.append(torch.autograd.grad(y.sum(), x))
+    assert_near(*gradients)
+
+
+def test_autocast_keeps_a_float32_state():
+    cell, x, h = nn.GRUCell(3, 4), torch.randn(2, 3), torch.randn(2, 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        for inputs in [(x.bfloat16(), h), (x, h.bfloat16())]:
+            assert cell(*inputs).dtype == cell.freeze()(*inputs).dtype == torch.float32
+
+
+def test_a_cell_with_one_bias():
+    cell = nn.GRUCell(3, 4)
+    cell.bias_hh = None
+    assert_equals_torch(cell, X[0] + 1)
+
+
+def test_operations_are_counted():
+    layer = nn.GRU(3, 4, bidirectional=True)
+    counts = []
+    for module in (layer, torch_twin(layer).float(), layer.freeze()):
+        with FlopCounterMode(display=False) as counter:
+            module(X)
+        counts.append(counter.get_total_flops())
+    assert counts[0] == counts[1] > 0
+
+
+def test_resets_packed_with_other_lengths_are_refused():
+    x = pack_sequence([torch.zeros(n, 3) for n in (2, 5, 3)], False)
+    resets = pack_sequence([torch.zeros(n).bool() for n in (5, 3, 2)], False)
+    with pytest.raises(fastnmt.LayerError, match="resets is packed with other lengths"):
+        nn.GRU(3, 4)(x, resets=resets)
+
+
+def test_numpy_lengths_with_any_strides():
+    layer = nn.GRU(3, 4)
+    assert_near(layer(X, lengths=np.array([1, 5])[::-1]), layer(X, lengths=[5, 1]), 0)

@@ -71,3 +71,10 @@ def test_pairs(tmp_path):
     path.write_text("a\tb\nc,d\n")
     with pytest.raises(InputError, match="line 2: no tab"):
         read_pairs(path)
+
+
+def test_carriage_returns_alone_are_refused(tmp_path):
+    path = tmp_path / "pairs.tsv"
+    path.write_bytes(b"a\tb\rc\td\r")
+    with pytest.raises(InputError, match="carriage returns and no line feed"):
+        read_pairs(path)
