@@ -20,7 +20,7 @@ from fastnmt.kernels.tiles import (
     tanh,
 )
 
-# Each product waits for every unit's gradients from the stage before. Only Cho's GRU has the second.
+# Each product waits for every unit's gradients from the stage before. RESET is Cho's GRU's.
 GATES, RESET, STATE = (tl.constexpr(i) for i in (1, 2, 3))
 
 
@@ -80,7 +80,7 @@ def backward_kernel(
         h, g0 = tl.load(slot, used, 0.0), tl.load(slot + H, used, 0.0)
         d0, d1, d2, d3 = zeros, zeros, zeros, zeros
 
-        if STAGE <= GATES:
+        if WHOLE or STAGE == GATES:
             g1, g2 = tl.load(slot + 2 * H, used, 0.0), tl.load(slot + 3 * H, used, 0.0)
             output = d_out + (token * directions + direction) * H + units[None, :]
             d_h += tl.load(output, used, 0.0).to(tl.float32)
@@ -104,12 +104,12 @@ def backward_kernel(
                 _put(sums + H + units[None, :], d1, real, inside)
                 d2 = _put(sums + 2 * H + units[None, :], d2 * g0, real, inside)
 
-        if CELL == GRU_RESET_BEFORE and (STAGE == ALL_STAGES or STAGE == RESET):
+        if CELL == GRU_RESET_BEFORE and (WHOLE or STAGE == RESET):
             d_scaled = product(zeros, d2, w2, sums + 2 * H, real, m2, units, H, WHOLE, True)
             d0 = _put(to, d_scaled * h * g0 * (1 - g0), real, inside)
             d_h += d_scaled * g0
 
-        if STAGE == ALL_STAGES or STAGE == STATE:
+        if WHOLE or STAGE == STATE:
             d_h = product(d_h, d0, w0, sums, real, m0, units, H, WHOLE, True)
             d_h = product(d_h, d1, w1, sums + H, real, m1, units, H, WHOLE, True)
             if CELL != GRU_RESET_BEFORE:

@@ -1,7 +1,7 @@
 """The GRU's and the LSTM's recurrence, from the input's product. The state is held in fp32.
 
 `saved` has the CPU kernels' slots. A GRU's are the state before the step, r, z, the candidate, and
-what r scales (reset after) or r * state (before). An LSTM's are that state, i, f, g, o and the cell.
+what r scales (reset after) or r * state (before). An LSTM's are the state, i, f, g, o and the cell.
 """
 
 import torch

@@ -23,7 +23,8 @@ def _shared_memory(device: torch.device) -> int:
     """For one block. Without a GPU, an A100's."""
     if device.type != "cuda":
         return 163 * 1024
-    return int(torch.cuda.get_device_properties(device).shared_memory_per_block_optin)
+    properties: Any = torch.cuda.get_device_properties(device)
+    return int(properties.shared_memory_per_block_optin)
 
 
 def plan(cell: str, weight: torch.Tensor, batch: int) -> tuple[tuple[int, ...], dict[str, Any]]:
@@ -38,7 +39,7 @@ def plan(cell: str, weight: torch.Tensor, batch: int) -> tuple[tuple[int, ...], 
     rows, units = (16, padded) if whole else (16, 16) if batch <= 32 else (32, 32)
     constants = {"CELL": CELLS[cell], "H": size, "WHOLE": whole, "ROWS": rows, "UNITS": units}
     grid = triton.cdiv(batch, rows), triton.cdiv(size, units), directions
-    return grid, constants | {"num_warps": 8 if whole and units > 16 else 4}
+    return grid, constants | {"num_warps": 8 if units > 16 else 4}
 
 
 @triton.jit

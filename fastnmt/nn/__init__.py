@@ -25,4 +25,4 @@ def _admit_ours(builder: Any, module: Any) -> Any:
         return _wrap_module(builder, module)
 
 
-VariableBuilder.wrap_module = _admit_ours  # type: ignore[method-assign]
+VariableBuilder.wrap_module = _admit_ours  # type: ignore[method-assign, assignment]

@@ -17,7 +17,7 @@ _TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class FrozenOnGpu(FrozenModule):
-    """A private copy of a layer, in one precision. If `persistent`, it runs on the CUDA C++ kernel."""
+    """A private copy of a layer, in one precision. `persistent` is the CUDA C++ kernel."""
 
     def __init__(self, source: Any, precision: str, persistent: bool) -> None:
         super().__init__()
@@ -51,7 +51,12 @@ class FrozenOnGpu(FrozenModule):
             if self.persistent:
                 run = partial(triton_recurrent.layer, run=cuda_gru.recurrence)
                 result = run_stack(
-                    Stack(*layer._stack(), run), layer._weights(), x, state, lengths, resets
+                    Stack(*layer._stack())._replace(layer=run),
+                    layer._weights(),
+                    x,
+                    state,
+                    lengths,
+                    resets,
                 )
             else:
                 result = layer._run(x, state, lengths, resets)

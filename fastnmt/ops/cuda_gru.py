@@ -58,7 +58,7 @@ def recurrence(
     scratch, out = gates.new_empty(2, batch, size), gates.new_empty(steps, batch, directions, size)
     states[:, 0] = h
     stream = torch.cuda.current_stream(gates.device).cuda_stream if gates.is_cuda else 0
-    with torch.cuda.device_of(gates):
+    with torch.cuda.device(gates.get_device()):
         for i in range(directions):
             own = gates[i], weight[i], bias if bias is None else bias[i]
             tensors = *own, lengths, resets, states[i], scratch, out[:, :, i]

@@ -29,7 +29,7 @@ def by_direction(weights: Sequence[Tensor], directions: int) -> list[Sequence[Te
 
 
 def padded(x: Tensor, layout: Layout, batch: int) -> tuple[Tensor, Any, Any, Tensor | None]:
-    """The input, lengths and resets of a padded batch; and, if it was packed, its tokens' places."""
+    """The input, lengths and resets of a padded batch; if it was packed, its tokens' places too."""
     lengths, batch_sizes, resets = layout
     if batch_sizes is None:
         return x, lengths, resets, None

@@ -34,7 +34,7 @@ def gate(parts: Tensor, nodes: Tensor, hard: bool) -> tuple[Tensor, Tensor]:
     from fastnmt.kernels.gating import forward
 
     _check(parts, nodes)
-    with torch.cuda.device_of(nodes):
+    with torch.cuda.device(nodes.get_device()):
         return forward(parts.contiguous(), nodes.contiguous(), hard)
 
 
@@ -52,7 +52,7 @@ def _backward(
 ) -> tuple[Tensor, Tensor]:
     from fastnmt.kernels.gating import backward
 
-    with torch.cuda.device_of(nodes):
+    with torch.cuda.device(nodes.get_device()):
         return backward(*dispatch.contiguous(parts, nodes, gates, d_parents, d_gates), hard)  # type: ignore[call-arg]
 
 
@@ -90,6 +90,6 @@ def level(weight: Tensor, bias: Tensor, hard: bool) -> Level:
 
     def merge(nodes: Tensor) -> tuple[Tensor, Tensor]:
         parts = torch.nn.functional.linear(nodes.to(dtype), sides, left_bias)
-        return gate(parts.unflatten(-1, (2, -1)), nodes, hard)  # type: ignore[no-any-return]
+        return gate(parts.unflatten(-1, (2, -1)), nodes, hard)  # type: ignore[no-any-return, no-untyped-call]
 
     return merge

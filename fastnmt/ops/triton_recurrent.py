@@ -58,7 +58,7 @@ def _operator(
 
     _check(cell, gates, h, weight, c=c, bias=bias, lengths=lengths, resets=resets)
     tensors = dispatch.contiguous(gates, h, c, weight, bias, lengths, resets)
-    with torch.cuda.device_of(gates):
+    with torch.cuda.device(gates.get_device()):
         return forward(cell, *tensors, reverse, save)  # type: ignore[call-arg]
 
 
@@ -90,7 +90,7 @@ def _backward_operator(
     from fastnmt.kernels.backward import backward
 
     kept = dispatch.contiguous(saved, weight, lengths, resets)
-    with torch.cuda.device_of(saved):
+    with torch.cuda.device(saved.get_device()):
         return backward(cell, *kept, reverse, *dispatch.contiguous(d_out, d_h, d_c))  # type: ignore[call-arg]
 
 
@@ -132,7 +132,7 @@ def _gradients(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
     )
     d_sums, size = (d_sums if cell == "gru" else d_gates).flatten(1, 2), h.shape[-1]
 
-    def with_slot(d: Tensor, slot: int) -> Tensor:
+    def with_slot(d: Tensor, slot: int) -> Any:
         return d.mT @ saved.flatten(1, 2).narrow(-1, slot * size, size).to(d.dtype)
 
     d_weight = None
@@ -154,13 +154,11 @@ def _reference(cell: str, lengths: Any, resets: Any, reverse: bool, *inputs: Any
     real = None
     if lengths is not None:
         real = torch.arange(gates.shape[1], device=gates.device)[:, None] < lengths
-    runs = [
-        run_direction(
-            *(cell, gates[i], h[i], c if c is None else c[i]),
-            *(weight[i], bias if bias is None else bias[i], None, real, resets, bool(i ^ reverse)),
-        )
-        for i in range(len(gates))
-    ]
+    runs = []
+    for i in range(len(gates)):
+        start = gates[i], h[i], c if c is None else c[i]
+        own = weight[i], bias if bias is None else bias[i], None
+        runs.append(run_direction(cell, *start, *own, real, resets, bool(i ^ reverse)))
     outputs, states, cells = zip(*runs, strict=True)
     output = torch.cat(outputs, dim=-1).to(inputs[0].dtype)
     return output, torch.stack(states), c if c is None else torch.stack(cells)

@@ -1,4 +1,4 @@
-"""These tests use a GPU where there is one, and otherwise Triton's interpreter and the host shim."""
+"""These use a GPU where there is one, and otherwise Triton's interpreter and the host shim."""
 
 from copy import deepcopy
 
