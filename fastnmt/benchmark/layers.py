@@ -176,6 +176,8 @@ class Contest:
             raise InputError(f"no chosen rival runs the shape {shape}{reasons}")
         kinked = shape.cell == "grconv" and self.backward
         tolerances = _GRCONV_GRADIENT_TOLERANCE if kinked else TOLERANCE
+        # A slow spell at the start would otherwise flatter every share.
+        self.peaks = {key: max(x, self.peaks[key]) for key, x in self._measure_peaks().items()}
         at_peak = {mode: problem.multiply_adds / peak for mode, peak in self.peaks.items()}
         results = judge(groups, exact, self.rounds, self._peers, tolerances, at_peak)
         return Comparison(shape, problem.multiply_adds, results, left_out)

@@ -68,7 +68,7 @@ class GrConv(nn.Module):
         batch, time, _ = x.shape
         if lengths is None:
             lengths = torch.full([batch], time, device=x.device)
-        lengths, levels = as_lengths(lengths, batch), max(time - 1, 0)
+        lengths, levels = as_lengths(lengths, batch, x.device), max(time - 1, 0)
         lengths, x = guard_lengths(lengths, time, x, axis=0)
         real = torch.arange(time, device=x.device) < lengths[:, None]
         weight, bias = dispatch.widen(self.weight), dispatch.widen(self.bias)

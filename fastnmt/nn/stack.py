@@ -96,8 +96,7 @@ def _run(stack: Stack, weights: Sequence[Tensor], x: Tensor, hx: Any, layout: La
     if lengths is not None:
         if is_packed:
             raise LayerError("lengths cannot go with a packed input")
-        lengths = as_lengths(lengths, batch)
-        lengths = lengths if lengths.is_cpu else lengths.to(x.device)
+        lengths = as_lengths(lengths, batch, x.device)
 
     count = stack.layers * stack.directions
     leading = (count,) * (not is_cell) + (batch,) * is_batched

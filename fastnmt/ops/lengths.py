@@ -16,14 +16,15 @@ def as_tensor(values: Any) -> Tensor:
     return torch.tensor(values.copy() if isinstance(values, np.ndarray) else values)  # Any strides.
 
 
-def as_lengths(lengths: Any, batch: int) -> Tensor:
+def as_lengths(lengths: Any, batch: int, device: torch.device) -> Tensor:
+    """As int64, on the CPU or on `device`."""
     lengths = as_tensor(lengths)
     fractional = lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool
     if lengths.dim() != 1 or (fractional and lengths.numel()):
         raise LayerError("lengths must be integers along one axis")
     if lengths.shape[0] != batch:
         raise LayerError(f"lengths has {lengths.shape[0]} entries for a batch of {batch}")
-    return lengths.long()  # type: ignore[no-any-return]
+    return lengths.to("cpu" if lengths.is_cpu else device, torch.int64)  # type: ignore[no-any-return]
 
 
 def real_tokens(lengths: Tensor, steps: int) -> Tensor:
