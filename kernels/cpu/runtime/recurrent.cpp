@@ -192,7 +192,10 @@ class Run {
              bool backwards) {
     int parts = 1;
     if (context_.team->wanted() > 1) {
-      parts = weight.plan(context_, args.rows, kColumnGrain);
+      // Sharing a step also moves the state between cores, which can take microseconds. So it must
+      // be worth twice as much as another task, and int8 weights count as the words that they fill.
+      const int64_t work = weight.bytes() / kWordBytes * std::max(args.rows, kFewRows);
+      parts = context_.team->parts(gate_stride_ / kColumnGrain, work / 2);
       if (projection)
         parts = std::max(parts, weights_.input.plan(context_, projection->x.rows, kColumnGrain));
     }
