@@ -40,6 +40,7 @@ class Engine:
     target_vocabulary: int
     most_source_tokens: int
     most_target_tokens: int
+    attended_source: int | None
     def __init__(
         self,
         file: ModelReader,
@@ -47,20 +48,37 @@ class Engine:
         threads: int | None = None,
         isa: str = "",
     ) -> None: ...
+    @staticmethod
+    def ensemble(members: Sequence[Engine], sources: Sequence[int]) -> Engine: ...
+    # csrc/engine/beam.h explains the options.
     def search(
         self,
         sources: Ids,
         *,
+        other_sources: Sequence[Ids] = (),
+        prefixes: Ids | None = None,
+        indices: Sequence[int] | None = None,
         beam_size: int = 5,
         n_best: int = 1,
         length_penalty: float = 1.0,
+        gnmt: bool = False,
         min_length: int = 0,
         max_length: int = 0,
+        no_repeat_ngram: int = 0,
+        unsuppressed: int = -1,
+        sample: bool = False,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        seed: int = 0,
         attention: bool = False,
         progress: Callable[[int], object] | None = None,
     ) -> Results: ...
     def score(
-        self, sources: Ids, targets: Ids, progress: Callable[[int], object] | None = None
+        self,
+        sources: Ids,
+        targets: Ids,
+        progress: Callable[[int], object] | None = None,
+        other_sources: Sequence[Ids] = (),
     ) -> list[float]: ...
 
 class Activation(Enum):

@@ -3,10 +3,11 @@
 
 #include <span>
 
-#include "kernels/cpu/runtime/layers.h"
+#include "kernels/cpu/runtime/select.h"
 
 namespace fastnmt {
 
+using cpu::Choice;
 using cpu::Range;
 using cpu::Selection;
 using Tokens = std::vector<int32_t>;
@@ -28,19 +29,20 @@ struct Step {
   // For each row:
   std::vector<int32_t> parents;  // Its row in the previous step, or -1 on a sentence's first.
   Tokens tokens;                 // What it reads: kNoToken on a sentence's first step.
-  Tokens forced;                 // The only token to consider, or kNoToken.
-  int k = 1;                     // Candidates wanted for each row.
+  Choice choice;
 };
 
 class Backend {
  public:
   virtual ~Backend() = default;
+  // For an ensemble: the sentences as its first member reads them, then as its second does, ...
   virtual void encode(std::span<const Source> sources) = 0;
   virtual void release(int slot) = 0;
   // The result lasts until the next step.
   virtual const Selection& advance(const Step& step) = 0;
-  // A row's weights over its source in the last step, or null if the model has no attention.
-  virtual const float* attention(int row) const = 0;
+  // A row's weights over its sentence's tokens in the last step; none if the model has no
+  // attention. They last until the next call.
+  virtual std::span<const float> attention(int slot, int row) = 0;
 };
 
 }  // namespace fastnmt

@@ -1,4 +1,4 @@
-// One sentence's shrinking beam. docs/decoding.md states the rules.
+// One sentence's hypotheses. docs/decoding.md states the rules.
 #pragma once
 
 #include <memory>
@@ -12,16 +12,29 @@ constexpr int kStepsPerSourceToken = 3;
 
 struct SearchOptions {
   int beam_size = 5;
-  int n_best = 1;
+  int n_best = 1;  // Or the number of samples.
   double length_penalty = 1;
+  bool gnmt = false;   // GNMT's penalty, in a beam that does not shrink.
   int min_length = 0;  // Tokens before EOS is allowed.
-  int max_length = 0;  // Tokens, EOS included. 0 is kStepsPerSourceToken for each of the source's.
+  // Tokens, EOS included. 0 is kStepsPerSourceToken for each of the source's, past the prefix and
+  // past min_length.
+  int max_length = 0;
+  int no_repeat_ngram = 0;          // Unless 0, no run of this many tokens occurs twice.
+  int32_t unsuppressed = kNoToken;  // A suppressed token to allow: UNK, when it will be replaced.
+  bool sample = false;              // Draws hypotheses, and has no use for beam_size.
+  double temperature = 1;
+  int top_k = 0;  // 0 is every token.
+  uint64_t seed = 0;
   bool attention = false;
+
+  int rows() const { return sample ? n_best : beam_size; }
 };
 
 struct Request {
-  Tokens source;
-  Tokens target;  // Unless empty, it is scored and nothing is searched.
+  std::vector<Tokens> sources;  // The sentence, once for each of an ensemble's tokenizers.
+  Tokens prefix;                // How every hypothesis starts.
+  bool whole = false;           // The prefix is a whole target, which is only scored.
+  uint64_t index = 0;           // With the seed, it fixes the samples.
 };
 
 struct Hypothesis {
@@ -32,7 +45,7 @@ struct Hypothesis {
 
 class Beam {
  public:
-  Beam(const Request& request, const SearchOptions& options, int32_t eos);
+  Beam(const Request& request, int source_tokens, const SearchOptions& options, int32_t eos);
 
   // The most rows that it can still need in a step.
   int width() const { return width_; }
@@ -41,8 +54,8 @@ class Beam {
   // Appends the live hypotheses as rows.
   void add_rows(Step& step);
   // Extends them, once the back end has advanced that step.
-  void extend(const Selection& selection, const Backend& backend);
-  // Best first.
+  void extend(const Selection& selection, Backend& backend, int slot);
+  // Best first; samples are in the order of their numbers.
   std::vector<Hypothesis> results();
 
  private:
@@ -57,6 +70,7 @@ class Beam {
     std::shared_ptr<Link> last;
     double log_prob = 0, score = 0;
     int parent = -1;
+    int number = 0;  // Among the samples.
   };
   struct Extension {
     double log_prob;
@@ -64,15 +78,24 @@ class Beam {
     int32_t token;
   };
 
+  bool forcing() const { return length_ < std::ssize(request_->prefix); }
+  void add_rules(const Path& path, Choice& choice) const;
+
+  // Three ways to choose what goes on.
   std::vector<Extension> best_extensions(const Selection& selection) const;
-  double score(double log_prob, int length) const;
+  std::vector<Extension> compete_with_finished(const Selection& selection);
+  std::vector<Extension> drawn_extensions(const Selection& selection) const;
+
+  Extension extension(int row, cpu::Candidate candidate) const;
+  void finish(Path path);
+  double score(double log_prob, int length, bool ends_with_eos) const;
   bool can_improve() const;
 
   const Request* request_;
   const SearchOptions* options_;
   int32_t eos_;
   int width_, limit_, length_ = 0, first_row_ = 0;
-  std::vector<Path> live_, finished_;  // Both best first.
+  std::vector<Path> live_, finished_;  // Both best first, unless they are samples.
 };
 
 }  // namespace fastnmt

@@ -1,4 +1,5 @@
-// A loaded model: token ids in, hypotheses out. Any number of threads may call one Engine.
+// A loaded model, or an ensemble: token ids in, hypotheses out. Any number of threads may call one
+// Engine.
 #pragma once
 
 #include "csrc/engine/cpu/backend.h"
@@ -21,28 +22,33 @@ using Poll = std::function<void(int64_t finished)>;
 class Engine {
  public:
   Engine(ModelFile& file, const EngineOptions& options);
-  ~Engine();
+  // The ensemble of these engines, whose weights it shares. `sources` says which of a request's
+  // sources each one reads.
+  Engine(std::span<const Engine* const> engines, std::span<const int> sources);
 
-  const Program& program() const { return program_; }
-  Precision precision() const { return precision_; }
+  // Of the first member.
+  const Program& program() const;
+  Precision precision() const;
+  const char* isa() const;
   int threads() const { return threads_; }
-  const char* isa() const { return model_.kernels().name; }
+  // The source whose tokens the attention is over: that of the first member which has any.
+  std::optional<int> attended_source() const;
 
   // Throws InputError before any work if a request or an option is out of range.
   Results search(std::span<const Request> requests, const SearchOptions& options,
                  const Poll& poll = {}) const;
 
  private:
+  struct Member;
+
+  void add(std::shared_ptr<const Member> member, int source);
   void check(std::span<const Request> requests, const SearchOptions& options) const;
-  std::unique_ptr<CpuBackend> borrow_backend() const;
-  void give_back(std::unique_ptr<CpuBackend> backend) const;
+  // Returns the multiply-adds executed.
+  int64_t run_lane(Search& search, cpu::Team& team, const std::function<void()>& between) const;
 
   const int threads_;
-  const Precision precision_;
-  const Program program_;
-  const CpuModel model_;
-  // Back ends with warm buffers. No lock guards them, because a fork could leave it held.
-  mutable std::vector<std::atomic<CpuBackend*>> idle_;
+  std::vector<std::shared_ptr<const Member>> members_;
+  Lineup lineup_;
 };
 
 }  // namespace fastnmt

@@ -4,6 +4,8 @@
 #include <deque>
 #include <numeric>
 
+#include "csrc/engine/errors.h"
+
 namespace fastnmt {
 namespace {
 
@@ -19,7 +21,10 @@ constexpr size_t kBatchTokens = 4096;
 
 class Batch {
  public:
-  Batch(Search& search, Backend& backend) : search_(search), backend_(backend) {}
+  Batch(Search& search, Backend& backend) : search_(search), backend_(backend) {
+    step_.choice.unsuppressed = search.options_.unsuppressed;
+    step_.choice.temperature = float(search.options_.temperature);
+  }
 
   ~Batch() {
     for (int slot = 0; slot < slots_; ++slot) backend_.release(slot);
@@ -30,7 +35,8 @@ class Batch {
     refill();
     if (live_.empty()) return false;
     const Selection& selection = backend_.advance(gather_rows());
-    for (Sentence& sentence : live_) sentence.beam.extend(selection, backend_);
+    if (selection.overflowed) fail("the model's logits overflow");
+    for (Sentence& sentence : live_) sentence.beam.extend(selection, backend_, sentence.slot);
     retire();
     return true;
   }
@@ -54,26 +60,35 @@ class Batch {
   }
 
   bool encode_group() {
-    std::vector<Source> sources;
-    for (const int64_t index : search_.take_group()) {
+    const std::span<const int64_t> group = search_.take_group();
+    if (group.empty()) return false;
+    const Lineup& lineup = search_.lineup_;
+    std::vector<Source> sources(lineup.members.size() * group.size());
+    for (size_t i = 0; i < group.size(); ++i) {
       if (free_slots_.empty()) free_slots_.push_back(slots_++);
-      const int slot = free_slots_.back();
+      const int slot = free_slots_.back(), length = search_.lengths_[group[i]];
       free_slots_.pop_back();
-      const Request& request = search_.requests_[index];
-      sources.push_back({slot, request.source});
-      waiting_.push_back({index, slot, Beam(request, search_.options_, search_.eos_)});
-      tokens_ += request.source.size();
+      const Request& request = search_.requests_[group[i]];
+      for (size_t member = 0; member < lineup.members.size(); ++member)
+        sources[member * group.size() + i] = {slot, request.sources[lineup.members[member].source]};
+      waiting_.push_back({group[i], slot, Beam(request, length, search_.options_, lineup.eos)});
+      tokens_ += length;
     }
-    if (!sources.empty()) backend_.encode(sources);
-    return !sources.empty();
+    backend_.encode(sources);
+    return true;
   }
 
   const Step& gather_rows() {
     step_.sentences.clear();
     step_.parents.clear();
     step_.tokens.clear();
-    step_.forced.clear();
-    step_.k = 1;
+    step_.choice.forced.clear();
+    step_.choice.bans.clear();
+    step_.choice.draws.clear();
+    const SearchOptions& options = search_.options_;
+    step_.choice.k = !options.sample ? 1
+                     : options.top_k ? options.top_k
+                                     : search_.lineup_.vocabulary;
     for (Sentence& sentence : live_) {
       const int first = int(step_.tokens.size());
       sentence.beam.add_rows(step_);
@@ -90,7 +105,7 @@ class Batch {
       ++search_.finished_;
       backend_.release(sentence.slot);
       free_slots_.push_back(sentence.slot);
-      tokens_ -= search_.requests_[sentence.request].source.size();
+      tokens_ -= search_.lengths_[sentence.request];
     }
     std::erase_if(live_, [](const Sentence& sentence) { return sentence.beam.done(); });
   }
@@ -105,19 +120,26 @@ class Batch {
   Step step_;
 };
 
-Search::Search(std::span<const Request> requests, const SearchOptions& options, int32_t eos,
-               int lanes)
+int Lineup::length(const Request& request) const {
+  int longest = 0;
+  for (const auto [source, width] : members)
+    longest = std::max(longest, int(request.sources[source].size()) / width);
+  return longest;
+}
+
+Search::Search(std::span<const Request> requests, const SearchOptions& options,
+               const Lineup& lineup, int lanes)
     : requests_(requests),
       options_(options),
-      eos_(eos),
+      lineup_(lineup),
       lanes_(lanes),
       order_(requests.size()),
       hypotheses_(requests.size()) {
+  for (const Request& request : requests) lengths_.push_back(lineup.length(request));
   // Longest first, so that the batch does not end on a few long sentences.
   std::iota(order_.begin(), order_.end(), 0);
-  std::stable_sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) {
-    return requests[a].source.size() > requests[b].source.size();
-  });
+  std::stable_sort(order_.begin(), order_.end(),
+                   [&](int64_t a, int64_t b) { return lengths_[a] > lengths_[b]; });
 }
 
 std::span<const int64_t> Search::take_group() {
@@ -126,7 +148,7 @@ std::span<const int64_t> Search::take_group() {
   // Groups shrink towards the end, so that the lanes finish together.
   const size_t share = lanes_ == 1 ? left : (left + 2 * lanes_ - 1) / (2 * lanes_);
   for (size_t tokens = 0; taken_ - first < std::min(share, kGroupSentences); ++taken_) {
-    tokens += requests_[order_[taken_]].source.size();
+    tokens += lengths_[order_[taken_]];
     if (tokens > kGroupTokens && taken_ > first) break;
   }
   return std::span(order_).subspan(first, taken_ - first);

@@ -15,10 +15,25 @@ struct Results {
   int64_t multiply_adds = 0;                        // Executed.
 };
 
+// What the search needs to know of the models.
+struct Lineup {
+  struct Member {
+    int source;  // Which of a request's sources it reads.
+    int width;   // Ids for each token there.
+  };
+  std::vector<Member> members;
+  int32_t eos = 0;
+  int vocabulary = 0;
+
+  // The tokens in the longest of a request's sources.
+  int length(const Request& request) const;
+};
+
 // One call's requests. Each of `lanes` threads may run it, on a back end of its own.
 class Search {
  public:
-  Search(std::span<const Request> requests, const SearchOptions& options, int32_t eos, int lanes);
+  Search(std::span<const Request> requests, const SearchOptions& options, const Lineup& lineup,
+         int lanes);
 
   // Returns when no request is left to take, calling `between_steps` meanwhile. An exception stops
   // the other lanes too.
@@ -35,8 +50,9 @@ class Search {
 
   const std::span<const Request> requests_;
   const SearchOptions& options_;
-  const int32_t eos_;
+  const Lineup& lineup_;
   const int lanes_;
+  std::vector<int> lengths_;
   std::vector<int64_t> order_;
   std::mutex mutex_;
   size_t taken_ = 0;

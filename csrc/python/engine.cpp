@@ -25,12 +25,33 @@ std::unique_ptr<Engine> load(ModelFile& file, const std::optional<std::string>& 
   return std::make_unique<Engine>(file, options);
 }
 
-Results run(const Engine& engine, std::vector<Tokens> sources, std::vector<Tokens> targets,
-            const SearchOptions& options, const py::object& progress) {
-  targets.resize(sources.size());
+std::unique_ptr<Engine> join(const std::vector<const Engine*>& members,
+                             const std::vector<int>& sources) {
+  if (std::count(members.begin(), members.end(), nullptr)) fail<InputError>("a member is None");
+  return std::make_unique<Engine>(members, sources);
+}
+
+using Ids = std::vector<Tokens>;
+
+void check_count(size_t sources, size_t others, const char* name) {
+  if (sources != others)
+    fail<InputError>("there are ", sources, " sources but ", others, " ", name);
+}
+
+// `others` holds the same sentences for each further tokenizer of an ensemble.
+std::vector<Request> requests_for(Ids sources, std::vector<Ids> others) {
   std::vector<Request> requests(sources.size());
-  for (size_t i = 0; i < sources.size(); ++i)
-    requests[i] = {std::move(sources[i]), std::move(targets[i])};
+  for (const Ids& other : others) check_count(sources.size(), other.size(), "other sources");
+  for (size_t i = 0; i < sources.size(); ++i) {
+    requests[i].index = i;
+    requests[i].sources.push_back(std::move(sources[i]));
+    for (Ids& other : others) requests[i].sources.push_back(std::move(other[i]));
+  }
+  return requests;
+}
+
+Results run(const Engine& engine, std::span<const Request> requests, const SearchOptions& options,
+            const py::object& progress) {
   const py::gil_scoped_release release;
   return engine.search(requests, options, [&](int64_t finished) {
     const py::gil_scoped_acquire acquire;
@@ -39,14 +60,44 @@ Results run(const Engine& engine, std::vector<Tokens> sources, std::vector<Token
   });
 }
 
-std::vector<double> score(const Engine& engine, std::vector<Tokens> sources,
-                          std::vector<Tokens> targets, const py::object& progress) {
-  if (sources.size() != targets.size())
-    fail<InputError>("there are ", sources.size(), " sources but ", targets.size(), " targets");
-  for (size_t i = 0; i < targets.size(); ++i)
-    if (targets[i].empty()) fail<InputError>("target ", i, " is empty; it needs at least its EOS");
-  const Results results =
-      run(engine, std::move(sources), std::move(targets), {.beam_size = 1}, progress);
+Results search(const Engine& engine, Ids sources, std::vector<Ids> other_sources,
+               std::optional<Ids> prefixes, const std::optional<std::vector<uint64_t>>& indices,
+               const py::object& beam_size, const py::object& n_best, double length_penalty,
+               bool gnmt, const py::object& min_length, const py::object& max_length,
+               const py::object& no_repeat_ngram, int unsuppressed, bool sample, double temperature,
+               const py::object& top_k, uint64_t seed, bool attention, const py::object& progress) {
+  std::vector<Request> requests = requests_for(std::move(sources), std::move(other_sources));
+  if (prefixes) check_count(requests.size(), prefixes->size(), "prefixes");
+  if (indices) check_count(requests.size(), indices->size(), "indices");
+  for (size_t i = 0; i < requests.size(); ++i) {
+    if (prefixes) requests[i].prefix = std::move((*prefixes)[i]);
+    if (indices) requests[i].index = (*indices)[i];
+  }
+  const SearchOptions options{.beam_size = narrow(beam_size),
+                              .n_best = narrow(n_best),
+                              .length_penalty = length_penalty,
+                              .gnmt = gnmt,
+                              .min_length = narrow(min_length),
+                              .max_length = narrow(max_length),
+                              .no_repeat_ngram = narrow(no_repeat_ngram),
+                              .unsuppressed = unsuppressed,
+                              .sample = sample,
+                              .temperature = temperature,
+                              .top_k = narrow(top_k),
+                              .seed = seed,
+                              .attention = attention};
+  return run(engine, requests, options, progress);
+}
+
+std::vector<double> score(const Engine& engine, Ids sources, Ids targets,
+                          const py::object& progress, std::vector<Ids> other_sources) {
+  std::vector<Request> requests = requests_for(std::move(sources), std::move(other_sources));
+  check_count(requests.size(), targets.size(), "targets");
+  for (size_t i = 0; i < requests.size(); ++i) {
+    requests[i].prefix = std::move(targets[i]);
+    requests[i].whole = true;
+  }
+  const Results results = run(engine, requests, {.beam_size = 1}, progress);
   std::vector<double> scores;
   for (const auto& hypotheses : results.hypotheses) scores.push_back(hypotheses[0].log_prob);
   return scores;
@@ -103,18 +154,16 @@ void bind_engine(py::module_& module) {
       .def_property_readonly("target_vocabulary", of_program(&Program::target_vocabulary))
       .def_property_readonly("most_source_tokens", of_program(&Program::most_source_tokens))
       .def_property_readonly("most_target_tokens", [](const Engine&) { return kMostTokens; })
-      .def(
-          "search",
-          [](const Engine& engine, std::vector<Tokens> sources, const py::object& beam_size,
-             const py::object& n_best, double length_penalty, int min_length, int max_length,
-             bool attention, const py::object& progress) {
-            const SearchOptions options{narrow(beam_size), narrow(n_best), length_penalty,
-                                        min_length,        max_length,     attention};
-            return run(engine, std::move(sources), {}, options, progress);
-          },
-          "sources"_a, py::kw_only(), "beam_size"_a = 5, "n_best"_a = 1, "length_penalty"_a = 1.0,
-          "min_length"_a = 0, "max_length"_a = 0, "attention"_a = false, "progress"_a = py::none())
-      .def("score", score, "sources"_a, "targets"_a, "progress"_a = py::none());
+      .def_property_readonly("attended_source", &Engine::attended_source)
+      .def_static("ensemble", join, "members"_a, "sources"_a)
+      .def("search", search, "sources"_a, py::kw_only(), "other_sources"_a = py::tuple(),
+           "prefixes"_a = py::none(), "indices"_a = py::none(), "beam_size"_a = 5, "n_best"_a = 1,
+           "length_penalty"_a = 1.0, "gnmt"_a = false, "min_length"_a = 0, "max_length"_a = 0,
+           "no_repeat_ngram"_a = 0, "unsuppressed"_a = kNoToken, "sample"_a = false,
+           "temperature"_a = 1.0, "top_k"_a = 0, "seed"_a = 0, "attention"_a = false,
+           "progress"_a = py::none())
+      .def("score", score, "sources"_a, "targets"_a, "progress"_a = py::none(),
+           "other_sources"_a = py::tuple());
 }
 
 }  // namespace fastnmt::python

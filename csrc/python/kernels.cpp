@@ -7,6 +7,7 @@
 #include "kernels/cpu/runtime/grconv.h"
 #include "kernels/cpu/runtime/layers.h"
 #include "kernels/cpu/runtime/machine.h"
+#include "kernels/cpu/runtime/select.h"
 
 namespace fastnmt::python {
 namespace {
@@ -163,8 +164,9 @@ class Runner {
     if (k < 1 || !within(banned, 0) || !within(forced, -1))
       fail<InputError>("k, a banned id or a forced id is out of range");
     Selection selection;
-    Selector(kernels_, weight.matrix, weight.bias, banned)
-        .run(Call(threads_).context, in, forced, k, selection);
+    const Selector layer(kernels_, weight.matrix, weight.bias, banned);
+    const Output output{&layer, in};
+    cpu::select(Call(threads_).context, {&output, 1}, {k, forced}, selection);
     std::vector<std::vector<std::pair<int, float>>> rows(forced.size());
     for (size_t row = 0; row < rows.size(); ++row)
       for (const auto [value, id] : selection.of(int(row))) rows[row].emplace_back(id, value);

@@ -47,6 +47,9 @@ void softmax(float* x, int size);
 void attention(const AttentionArgs&);
 void weighted_sum(const WeightedSumArgs&);
 void select(const SelectArgs&, Range columns);
+void offer(const float* logits, Range columns, const uint8_t* banned, Shortlist&);
+void mix(const float* x, float x_shift, float* total, float total_shift, int size);
+void weigh(const float* logits, int size, float scale, float* weights, float* sums);
 int64_t spin(bool int8, int64_t rounds);
 
 }  // namespace fastnmt::cpu::FASTNMT_ISA

@@ -220,6 +220,7 @@ struct SelectArgs {
   const int32_t* forced;  // The id whose logit goes to `forced_logits`, or -1.
   float* forced_logits;
   Rows partials;  // Two for each segment: its maximum, and the sum of exp(logit - maximum).
+  Rows logits;    // If set, it gets every column, and only the partials are computed beside it.
 };
 
 struct Kernels {
@@ -245,6 +246,13 @@ struct Kernels {
   void (*attention)(const AttentionArgs&);
   void (*weighted_sum)(const WeightedSumArgs&);
   void (*select)(const SelectArgs&, Range columns);  // `columns` begins at a segment.
+  // Offers a row of logits, padded with -inf to whole grains.
+  void (*offer)(const float* logits, Range columns, const uint8_t* banned, Shortlist&);
+  // total = log(exp(total - total_shift) + exp(x - x_shift)).
+  void (*mix)(const float* x, float x_shift, float* total, float total_shift, int size);
+  // weights = exp((logits - their maximum) * scale), and the sum of each grain of them. The logits
+  // are whole grains, and -inf weighs exactly nothing.
+  void (*weigh)(const float* logits, int size, float scale, float* weights, float* sums);
   // Runs the products' inner instruction on registers alone. Returns the multiply-adds done.
   int64_t (*spin)(bool int8, int64_t rounds);
 };

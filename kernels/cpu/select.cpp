@@ -1,4 +1,5 @@
 // The output layer, with log-sum-exp and top-k as its epilogue: logits never leave the cache.
+// Ensembles and draws from the whole vocabulary keep them, and then work a row at a time.
 #include "kernels/cpu/product.h"
 
 namespace fastnmt::cpu::FASTNMT_ISA {
@@ -9,7 +10,8 @@ struct Running {
   Vec maximum, sum;
 };
 
-void offer_block(const float* logits, Range columns, const uint8_t* banned, Shortlist& shortlist) {
+[[gnu::always_inline]] inline void offer_block(const float* logits, Range columns,
+                                               const uint8_t* banned, Shortlist& shortlist) {
   for (int first = columns.begin; first < columns.end; first += kColumnGrain) {
     const float* grain = logits + (first - columns.begin);
     const Vec floor = splat(shortlist.floor);
@@ -41,9 +43,9 @@ inline Vec accumulate(const float* logits, int count, Running& running) {
   return largest;
 }
 
-}  // namespace
-
-void select(const SelectArgs& args, Range columns) {
+// Calls take(row, logits, columns, each lane's maximum) for each row of each block.
+template <class Take>
+void select_with(const SelectArgs& args, Range columns, Take take) {
   Running running[kBlockRows];
   for_blocks(args.x, args.weight, columns, kBlockColumns, [&](const Block& block) {
     const auto [begin, end] = block.columns;
@@ -53,11 +55,7 @@ void select(const SelectArgs& args, Range columns) {
       const float* logits = block.row(row);
       Running& state = running[row - block.rows.begin];
       if (opens) state = {splat(-__FLT_MAX__), Vec{}};  // Finite, because padding is -inf.
-      const Vec largest = accumulate(logits, end - begin, state);
-      if (greater_bits(largest, splat(args.shortlists[row].floor)))
-        offer_block(logits, block.columns, args.banned, args.shortlists[row]);
-      if (const int id = args.forced[row]; id >= begin && id < end)
-        args.forced_logits[row] = logits[id - begin];
+      take(row, logits, block.columns, accumulate(logits, end - begin, state));
       if (closes) {
         float* partial = args.partials[row] + begin / kSegmentColumns * 2;
         partial[0] = max_of(state.maximum);
@@ -65,6 +63,61 @@ void select(const SelectArgs& args, Range columns) {
       }
     }
   });
+}
+
+// log(1 + x) for x in [0, 1], as 2 atanh(s) with s <= 1/3. The first term left out is below 1e-8.
+inline Vec log_of_one_plus(Vec x) {
+  const Vec s = x / (x + 2.0f), square = s * s;
+  Vec series = splat(2.0f / 13);
+  for (int power = 11; power > 0; power -= 2) series = fma(series, square, splat(2.0f / power));
+  return series * s;
+}
+
+}  // namespace
+
+void select(const SelectArgs& args, Range columns) {
+  if (args.logits.data) {
+    return select_with(args, columns, [&](int row, const float* logits, Range block, Vec) {
+      float* to = args.logits[row] + block.begin;
+      for (int i = 0; i < block.size(); i += kLanes) store(to + i, load(logits + i));
+    });
+  }
+  select_with(args, columns, [&](int row, const float* logits, Range block, Vec largest) {
+    if (greater_bits(largest, splat(args.shortlists[row].floor)))
+      offer_block(logits, block, args.banned, args.shortlists[row]);
+    if (const int id = args.forced[row]; id >= block.begin && id < block.end)
+      args.forced_logits[row] = logits[id - block.begin];
+  });
+}
+
+void offer(const float* logits, Range columns, const uint8_t* banned, Shortlist& shortlist) {
+  offer_block(logits, columns, banned, shortlist);
+}
+
+void mix(const float* x, float x_shift, float* total, float total_shift, int size) {
+  for_vectors(0, size, [&](int i, auto lanes) {
+    const Vec a = lanes.get(x + i) - x_shift, b = lanes.get(total + i) - total_shift;
+    lanes.put(total + i, max(a, b) + log_of_one_plus(exp_of_negative(-abs(a - b))));
+  });
+}
+
+void weigh(const float* logits, int size, float scale, float* weights, float* sums) {
+  Vec even = splat(-__FLT_MAX__), odd = even;
+  for (int i = 0; i < size; i += 2 * kLanes) {
+    even = max(load(logits + i), even);
+    odd = max(load(logits + i + kLanes), odd);
+  }
+  const float maximum = max_of(max(even, odd));
+  for (int first = 0; first < size; first += kColumnGrain) {
+    Vec sum{};
+    for (int i = first; i < first + kColumnGrain; i += kLanes) {
+      const Vec x = load(logits + i);
+      const Vec weight = x > -kInfinity ? exp_of_negative((x - maximum) * scale) : Vec{};
+      store(weights + i, weight);
+      sum += weight;
+    }
+    sums[first / kColumnGrain] = sum_of(sum);
+  }
 }
 
 }  // namespace fastnmt::cpu::FASTNMT_ISA

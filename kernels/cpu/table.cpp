@@ -24,6 +24,9 @@ extern const Kernels kKernels = {
     .attention = attention,
     .weighted_sum = weighted_sum,
     .select = select,
+    .offer = offer,
+    .mix = mix,
+    .weigh = weigh,
     .spin = spin,
 };
 

@@ -57,6 +57,11 @@ void CpuBackend::release(int slot) {
 }
 
 const Selection& CpuBackend::advance(const Step& step) {
+  const cpu::Output output = run_step(step);
+  return select({&output, 1}, step.choice);
+}
+
+cpu::Output CpuBackend::run_step(const Step& step) {
   const cpu::FlushDenormals flush;
   frame_.sentences.clear();
   frame_.memories.clear();
@@ -72,8 +77,12 @@ const Selection& CpuBackend::advance(const Step& step) {
     next_states_[i].resize(step.tokens.size());
     for (size_t row = 0; row < step.tokens.size(); ++row) next_states_[i][row] = next[row];
   }
-  model_.selector().run(frame_.context, frame_.values[program_.output_layer.first].rows(),
-                        step.forced, step.k, selection_);
+  return {&model_.selector(), frame_.values[program_.output_layer.first].rows()};
+}
+
+const Selection& CpuBackend::select(std::span<const cpu::Output> outputs, const Choice& choice) {
+  const cpu::FlushDenormals flush;
+  cpu::select(frame_.context, outputs, choice, selection_);
   return selection_;
 }
 
@@ -83,8 +92,8 @@ void CpuBackend::gather_states(const Step& step) {
   const int starts = next_states_.empty() ? 0 : int(next_states_[0].size());
   origins_ = step.parents;
   for (size_t i = 0; i < step.sentences.size(); ++i) {
-    if (int32_t& origin = origins_[step.sentences[i].rows.begin]; origin < 0)
-      origin = starts + int(i);
+    const Range rows = step.sentences[i].rows;
+    if (origins_[rows.begin] < 0) std::fill_n(&origins_[rows.begin], rows.size(), starts + int(i));
   }
   parents_.assign(origins_);
 
@@ -103,8 +112,9 @@ void CpuBackend::gather_states(const Step& step) {
   }
 }
 
-const float* CpuBackend::attention(int row) const {
-  return program_.attention ? frame_.values[*program_.attention].rows()[row] : nullptr;
+std::span<const float> CpuBackend::attention(int slot, int row) {
+  if (!program_.attention) return {};
+  return {frame_.values[*program_.attention].rows()[row], size_t(slots_[slot].tokens)};
 }
 
 }  // namespace fastnmt

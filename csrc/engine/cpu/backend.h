@@ -16,7 +16,11 @@ class CpuBackend final : public Backend {
   void encode(std::span<const Source> sources) override;
   void release(int slot) override;
   const Selection& advance(const Step& step) override;
-  const float* attention(int row) const override;
+  std::span<const float> attention(int slot, int row) override;
+
+  // `advance` in two halves, so that an ensemble can choose from all its members' outputs.
+  cpu::Output run_step(const Step& step);
+  const Selection& select(std::span<const cpu::Output> outputs, const Choice& choice);
 
  private:
   void keep(int sentence, Memory& memory);

@@ -3,6 +3,7 @@
 
 #include "csrc/engine/backend.h"
 #include "csrc/engine/program.h"
+#include "kernels/cpu/runtime/layers.h"
 
 namespace fastnmt {
 

@@ -54,31 +54,4 @@ void additive_attention(const Kernels& kernels, Context& context, ConstRows quer
 void weighted_sum(const Kernels& kernels, Context& context, ConstRows weights,
                   std::span<const Reading> readings, int width, Rows out);
 
-// Each row's likeliest tokens with their log-probabilities, best first; the lower id wins a tie.
-struct Selection {
-  int k = 0;
-  std::vector<Candidate> candidates;
-  std::vector<int> counts;
-
-  std::span<const Candidate> of(int row) const {
-    return {candidates.data() + int64_t{row} * k, size_t(counts[row])};
-  }
-};
-
-// The output layer and the choice of tokens.
-class Selector {
- public:
-  // `banned` tokens keep their share of the probability, but only forcing picks them.
-  Selector(const Kernels& kernels, const Matrix& weight, std::span<const float> bias,
-           std::span<const int32_t> banned);
-  // A row whose `forced` id is not -1 gets that token alone. A row whose logits are not finite
-  // gets none.
-  void run(Context& context, ConstRows x, std::span<const int32_t> forced, int k,
-           Selection& out) const;
-
- private:
-  Packed weight_;
-  std::vector<uint8_t> banned_;
-};
-
 }  // namespace fastnmt::cpu

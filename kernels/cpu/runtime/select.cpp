@@ -1,7 +1,9 @@
+#include "kernels/cpu/runtime/select.h"
+
+#include <atomic>
 #include <cmath>
 #include <limits>
-
-#include "kernels/cpu/runtime/layers.h"
+#include <numeric>
 
 namespace fastnmt::cpu {
 namespace {
@@ -21,7 +23,199 @@ double log_sum_exp(const float* partials, int segments) {
   return maximum + std::log(sum);
 }
 
+// The index whose weight holds `target`, when they are laid end to end; or -1 if all are zero.
+// `target` is left relative to that weight's start.
+int locate(std::span<const float> weights, double& target) {
+  int found = -1;
+  for (int i = 0; i < std::ssize(weights); ++i) {
+    if (!(weights[i] > 0)) continue;
+    if (found >= 0) target -= weights[found];
+    found = i;
+    if (target < weights[i]) break;
+  }
+  return found;
+}
+
+double sum_of(std::span<const float> weights) {
+  return std::accumulate(weights.begin(), weights.end(), 0.0);
+}
+
+// One call of `select`.
+class Chooser {
+ public:
+  Chooser(Context& context, const Selector& layer, const Choice& choice, Selection& out)
+      : context_(context),
+        layer_(layer),
+        kernels_(layer.weight.kernels()),
+        choice_(choice),
+        out_(out),
+        rows_(choice.rows()),
+        columns_(layer.weight.padded_units()),
+        segments_(int(round_up(columns_, kSegmentColumns) / kSegmentColumns)),
+        k_(std::min(choice.k, layer.weight.units())),
+        partials_(context.floats[1].rows(rows_, 2 * segments_)),
+        banned_(layer.banned.data()) {
+    if (choice.unsuppressed >= 0) {
+      own_banned_ = layer.banned;
+      own_banned_[choice.unsuppressed] = 0;
+      banned_ = own_banned_.data();
+    }
+    out.k = choice.draws.empty() ? k_ : 1;
+    out.candidates.resize(int64_t{rows_} * out.k);
+    out.counts.assign(rows_, 0);
+    out.overflowed = false;
+  }
+
+  bool draws_from_all() const { return !choice_.draws.empty() && k_ == layer_.weight.units(); }
+
+  // The product's epilogue keeps the best candidates: k, and one more for each of the row's bans.
+  void from_shortlists(ConstRows x) {
+    const auto capacity_of = [&](int row) { return k_ + int(choice_.bans_of(row).size()); };
+    int64_t most = k_;
+    for (const Choice::Ban& ban : choice_.bans)
+      most = std::max<int64_t>(most, capacity_of(ban.row));
+    const int parts = layer_.weight.plan(context_, rows_, kSegmentColumns);
+    // Each part has its own shortlists, on its own cache lines.
+    const int64_t part_stride = round_up(rows_, 8);
+    Candidate* heaps = context_.candidates.reserve((parts * part_stride + parts) * most);
+    Shortlist* shortlists = context_.shortlists.reserve(parts * part_stride);
+    const Operand operand = layer_.weight.prepare(context_, x, rows_);
+    float* forced_logits = context_.floats[0].reserve(rows_);
+    float* weights = context_.floats[4].reserve(k_);
+
+    context_.team->split(columns_, kSegmentColumns, parts, [&](Range mine, int part) {
+      const int64_t first = part * part_stride;
+      for (int row = 0; row < rows_; ++row) {
+        const float floor = choice_.forced[row] < 0 ? -kInfinity : kInfinity;
+        shortlists[first + row] = {heaps + (first + row) * most, 0, capacity_of(row), floor};
+      }
+      kernels_.select({operand, layer_.weight.panels(), banned_, shortlists + first,
+                       choice_.forced.data(), forced_logits, partials_},
+                      mine);
+    });
+
+    Candidate* const merged = heaps + parts * part_stride * most;
+    for (int row = 0; row < rows_; ++row) {
+      Candidate* end = merged;
+      for (int part = 0; part < parts; ++part) {
+        const Shortlist& shortlist = shortlists[part * part_stride + row];
+        end = std::copy_n(shortlist.heap, shortlist.size, end);
+      }
+      for (const Choice::Ban& ban : choice_.bans_of(row))
+        end = std::remove_if(merged, end, [&](Candidate one) { return one.id == ban.id; });
+      if (choice_.forced[row] >= 0) *end++ = {forced_logits[row], choice_.forced[row]};
+      finish(row, {merged, end}, log_sum_exp(partials_[row], segments_), weights);
+    }
+    out_.overflowed = overflowed_;
+  }
+
+  // Stores every logit, and mixes in the other outputs' one at a time.
+  void from_logits(std::span<const Output> outputs) {
+    const Rows mixed = context_.floats[2].rows(rows_, columns_);
+    std::vector<double> totals(rows_);  // mixed - total is the log of the probabilities' sum.
+    const int parts = context_.team->parts(rows_, int64_t{rows_} * columns_ * kWorkForLogit);
+    const auto for_rows = [&](const auto& task) {
+      context_.team->split(rows_, 1, parts, [&](Range mine, int part) {
+        for (int row = mine.begin; row < mine.end; ++row) task(row, part);
+      });
+    };
+
+    store_logits(outputs[0], mixed);
+    for (int row = 0; row < rows_; ++row) totals[row] = log_sum_exp(partials_[row], segments_);
+    for (const Output& output : outputs.subspan(1)) {
+      const Rows logits = context_.floats[3].rows(rows_, columns_);
+      store_logits(output, logits);
+      for_rows([&](int row, int) {
+        const double total = log_sum_exp(partials_[row], segments_);
+        kernels_.mix(logits[row], float(total), mixed[row], float(totals[row]),
+                     layer_.weight.units());
+        totals[row] = std::isfinite(total + totals[row]) ? 0 : kInfinity;
+      });
+    }
+
+    const View<Candidate> heaps = context_.candidates.rows(parts, k_);
+    const Rows weights = context_.floats[4].rows(parts, columns_ + columns_ / kColumnGrain);
+    for_rows([&](int row, int part) {
+      const int count = shortlist(row, mixed[row], heaps[part], weights[part]);
+      const double total = totals[row] + std::log(outputs.size());
+      finish(row, {heaps[part], size_t(count)}, total, weights[part]);
+    });
+    out_.overflowed = overflowed_;
+  }
+
+ private:
+  // A pass with an exponential costs about this many of a product's multiply-adds.
+  static constexpr int kWorkForLogit = 16;
+
+  void store_logits(const Output& output, Rows logits) {
+    const Packed& weight = output.layer->weight;
+    const SelectArgs args{.x = weight.prepare(context_, output.x, rows_),
+                          .weight = weight.panels(),
+                          .partials = partials_,
+                          .logits = logits};
+    context_.team->split(columns_, kSegmentColumns, weight.plan(context_, rows_, kSegmentColumns),
+                         [&](Range mine, int) { weight.kernels().select(args, mine); });
+  }
+
+  // Puts a row's candidates in `to`, and counts them. A draw from all tokens leaves just one.
+  int shortlist(int row, float* logits, Candidate* to, float* weights) const {
+    if (const int32_t id = choice_.forced[row]; id >= 0) {
+      *to = {logits[id], id};
+      return 1;
+    }
+    for (const Choice::Ban& ban : choice_.bans_of(row)) logits[ban.id] = -kInfinity;
+    if (!draws_from_all()) {
+      Shortlist best{to, 0, k_, -kInfinity};
+      kernels_.offer(logits, {0, columns_}, banned_, best);
+      return best.size;
+    }
+    for (const int32_t id : layer_.suppressed)
+      if (banned_[id]) logits[id] = -kInfinity;
+    const std::span sums(weights + columns_, columns_ / kColumnGrain);
+    kernels_.weigh(logits, columns_, 1 / choice_.temperature, weights, sums.data());
+    double target = choice_.draws[row] * sum_of(sums);
+    const int first = locate(sums, target) * kColumnGrain;
+    if (first < 0) return 0;
+    const int32_t id = first + locate({weights + first, kColumnGrain}, target);
+    *to = {logits[id], id};
+    return 1;
+  }
+
+  // Reports the best k of `found`, or one drawn from them. `weights` is scratch for k.
+  void finish(int row, std::span<Candidate> found, double total, float* weights) {
+    if (!std::isfinite(total)) return static_cast<void>(overflowed_ = true);
+    std::sort(found.begin(), found.end(), better);
+    found = found.first(std::min<size_t>(k_, found.size()));
+    if (!choice_.draws.empty() && found.size() > 1) {
+      for (size_t i = 0; i < found.size(); ++i)
+        weights[i] = std::exp((found[i].value - found[0].value) / choice_.temperature);
+      double target = choice_.draws[row] * sum_of({weights, found.size()});
+      found = found.subspan(locate({weights, found.size()}, target), 1);
+    }
+    out_.counts[row] = int(found.size());
+    Candidate* to = &out_.candidates[int64_t{row} * out_.k];
+    for (const auto [logit, id] : found) *to++ = {float(std::min(logit - total, 0.0)), id};
+  }
+
+  Context& context_;
+  const Selector& layer_;
+  const Kernels& kernels_;
+  const Choice& choice_;
+  Selection& out_;
+  const int rows_, columns_, segments_, k_;
+  const Rows partials_;
+  const uint8_t* banned_;
+  std::vector<uint8_t> own_banned_;
+  std::atomic<bool> overflowed_ = false;
+};
+
 }  // namespace
+
+std::span<const Choice::Ban> Choice::bans_of(int row) const {
+  const auto [first, last] = std::equal_range(bans.begin(), bans.end(), Ban{row, 0},
+                                              [](Ban a, Ban b) { return a.row < b.row; });
+  return {first, last};
+}
 
 void Shortlist::offer(Candidate candidate) {
   if (size < capacity) {
@@ -39,56 +233,20 @@ void Shortlist::offer(Candidate candidate) {
   if (size == capacity) floor = heap[0].value;
 }
 
-Selector::Selector(const Kernels& kernels, const Matrix& weight, std::span<const float> bias,
-                   std::span<const int32_t> banned)
-    : weight_(kernels, weight, bias, {0, weight.rows}), banned_(weight_.padded_units(), 1) {
-  std::fill_n(banned_.begin(), weight.rows, 0);
-  for (const int32_t id : banned) banned_[id] = 1;
+Selector::Selector(const Kernels& kernels, const Matrix& matrix, std::span<const float> bias,
+                   std::span<const int32_t> ids)
+    : weight(kernels, matrix, bias, {0, matrix.rows}),
+      suppressed(ids.begin(), ids.end()),
+      banned(weight.padded_units(), 1) {
+  std::fill_n(banned.begin(), matrix.rows, 0);
+  for (const int32_t id : suppressed) banned[id] = 1;
 }
 
-void Selector::run(Context& context, ConstRows x, std::span<const int32_t> forced, int k,
-                   Selection& out) const {
-  const int rows = int(forced.size()), columns = weight_.padded_units();
-  const int segments = int(round_up(columns, kSegmentColumns) / kSegmentColumns);
-  const int parts = weight_.plan(context, rows, kSegmentColumns);
-  // Each part has its own shortlists, on its own cache lines.
-  const int64_t part_stride = round_up(rows, 8);
-  Candidate* heaps = context.candidates.reserve((parts * part_stride + parts) * k);
-  Shortlist* shortlists = context.shortlists.reserve(parts * part_stride);
-  const Operand operand = weight_.prepare(context, x, rows);
-  float* forced_logits = context.floats[0].reserve(rows);
-  const Rows partials = context.floats[1].rows(rows, 2 * segments);
-
-  context.team->split(columns, kSegmentColumns, parts, [&](Range mine, int part) {
-    const int64_t first = part * part_stride;
-    for (int row = 0; row < rows; ++row) {
-      const float floor = forced[row] < 0 ? -kInfinity : kInfinity;
-      shortlists[first + row] = {heaps + (first + row) * k, 0, k, floor};
-    }
-    weight_.kernels().select({operand, weight_.panels(), banned_.data(), shortlists + first,
-                              forced.data(), forced_logits, partials},
-                             mine);
-  });
-
-  out.k = k;
-  out.candidates.resize(int64_t{rows} * k);
-  out.counts.resize(rows);
-  Candidate* const merged = heaps + parts * part_stride * k;
-  for (int row = 0; row < rows; ++row) {
-    Candidate* end = merged;
-    if (forced[row] >= 0) *end++ = {forced_logits[row], forced[row]};
-    for (int part = 0; part < parts; ++part) {
-      const Shortlist& shortlist = shortlists[part * part_stride + row];
-      end = std::copy_n(shortlist.heap, shortlist.size, end);
-    }
-    std::sort(merged, end, better);
-    const double total = log_sum_exp(partials[row], segments);
-    out.counts[row] = std::isfinite(total) ? std::min(k, int(end - merged)) : 0;
-    for (int i = 0; i < out.counts[row]; ++i) {
-      const float log_prob = float(std::min(merged[i].value - total, 0.0));
-      out.candidates[int64_t{row} * k + i] = {log_prob, merged[i].id};
-    }
-  }
+void select(Context& context, std::span<const Output> outputs, const Choice& choice,
+            Selection& out) {
+  Chooser chooser(context, *outputs[0].layer, choice, out);
+  if (outputs.size() > 1 || chooser.draws_from_all()) return chooser.from_logits(outputs);
+  chooser.from_shortlists(outputs[0].x);
 }
 
 }  // namespace fastnmt::cpu
