@@ -17,6 +17,7 @@ from fastnmt.models import PRESETS, Seq2Seq
 from fastnmt.ops.functional import pad
 
 ROOT = Path(__file__).parent.parent
+LAPTOP_PRESETS = [name for name in PRESETS if not name.endswith("-paper")]
 ISAS = _native.instruction_sets()
 COMMAND = [sys.executable, "-m", "fastnmt"]
 
@@ -50,13 +51,23 @@ def tiny_model(preset, vocabulary=50, seed=0, **changes):
     sizes = {
         "source_vocab_size": vocabulary,
         "target_vocab_size": vocabulary,
+        "target_alphabet_size": 17,
         "embedding_size": 19,
         "encoder_size": 35,
         "decoder_size": 41,
         "attention_size": 23,
         "maxout_size": 13,
+        "character_size": 5,
+        "filters": 21,
+        "filter_width": 3,
+        "word_width": 7,
     }
+    wanted = vars(PRESETS[preset]) | changes
+    if wanted["start"] == "copy" or wanted["attention"] == "dot":
+        sizes["decoder_size"] = 35 if wanted["directions"] == "forward" else 70
     model = Seq2Seq(replace(PRESETS[preset], **sizes | changes)).eval().requires_grad_(False)
+    if model.spellings is not None:
+        model.spell_targets(torch.randint_like(model.spellings, 17))
     for parameter in model.parameters():
         parameter += 0.1 * torch.randn_like(parameter)
     model.target_embedding *= 4
@@ -77,10 +88,14 @@ def random_sources(lengths, vocabulary=50, seed=0):
     ]
 
 
+def source_width(model):
+    return model.config.word_width if model.config.source_input == "characters" else 1
+
+
 @torch.no_grad()
 def teacher_forcing(model, source, targets):
     """Each target's log-probability, from the forward pass that training uses."""
-    lengths = torch.full([len(targets)], len(source))
+    lengths = torch.full([len(targets)], len(source) // source_width(model))
     log_probs = model(pad([source] * len(targets)), lengths, pad(targets)).log_softmax(-1)
     chosen = log_probs.gather(1, torch.tensor([[i] for target in targets for i in target]))
     return [float(part.sum()) for part in chosen.split([len(target) for target in targets])]

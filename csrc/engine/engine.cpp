@@ -136,7 +136,7 @@ void Engine::add(std::shared_ptr<const Member> member, int source) {
       added.suppressed != program().suppressed) {
     fail("members 0 and ", members_.size() - 1, " have different target vocabularies");
   }
-  const int width = 1;
+  const int width = added.source_width;
   for (const Lineup::Member& other : lineup_.members) {
     if (other.source == source && other.width != width)
       fail("members that share a source must have as many ids for each token");

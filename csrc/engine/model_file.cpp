@@ -85,9 +85,9 @@ int64_t ModelFile::index_tensors(const Json& header, int64_t data_begin) {
     if (name == "__metadata__") continue;
     const Json& entry = header.items()[position];
     Tensor tensor{entry["dtype"].string(), {}, 0, 0};
-    if (tensor.type != "F32" && tensor.type != "I8" && tensor.type != "U8")
-      fail("tensor ", name, " has the type ", tensor.type, "; expected F32, I8 or U8");
-    tensor.bytes = tensor.type == "F32" ? 4 : 1;
+    if (tensor.type != "F32" && tensor.type != "I32" && tensor.type != "I8" && tensor.type != "U8")
+      fail("tensor ", name, " has the type ", tensor.type, "; expected F32, I32, I8 or U8");
+    tensor.bytes = tensor.type.ends_with("32") ? 4 : 1;
     for (const Json& size : entry["shape"].items()) {
       if (size.integer() < 1 || size.integer() > kLargestDimension || tensor.shape.size() == 2)
         fail("tensor ", name, " has an impossible shape");
@@ -160,6 +160,10 @@ Container ModelFile::read_as(const std::string& name, std::string_view type) {
 
 std::string ModelFile::read_bytes(const std::string& name) {
   return read_as<std::string>(name, "U8");
+}
+
+std::vector<int32_t> ModelFile::read_integers(const std::string& name) {
+  return read_as<std::vector<int32_t>>(name, "I32");
 }
 
 std::vector<float> ModelFile::read_floats(const std::string& name) {

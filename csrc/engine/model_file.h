@@ -30,6 +30,7 @@ class ModelFile {
   // These refuse numbers that are not finite.
   Matrix read_matrix(const std::string& name, Precision precision);
   std::vector<float> read_floats(const std::string& name);
+  std::vector<int32_t> read_integers(const std::string& name);
   std::string read_bytes(const std::string& name);
 
  private:

@@ -15,17 +15,34 @@ const Names<Op> kOps = {
     {"embed", Op::kEmbed},
     {"linear", Op::kLinear},
     {"add", Op::kAdd},
+    {"multiply", Op::kMultiply},
+    {"mix", Op::kMix},
+    {"increment", Op::kIncrement},
+    {"activate", Op::kActivate},
+    {"layer_norm", Op::kLayerNorm},
+    {"convolve", Op::kConvolve},
     {"concat", Op::kConcat},
     {"columns", Op::kColumns},
     {"maxout", Op::kMaxout},
     {"broadcast", Op::kBroadcast},
+    {"constant", Op::kConstant},
+    {"zeros", Op::kZeros},
     {"mean", Op::kMean},
+    {"first", Op::kFirst},
     {"last", Op::kLast},
+    {"reverse", Op::kReverse},
     {"gru_cell", Op::kGruCell},
+    {"lstm_cell", Op::kLstmCell},
     {"gru", Op::kGru},
+    {"scan", Op::kScan},
     {"grconv", Op::kGrConv},
-    {"additive_attention", Op::kAdditiveAttention},
+    {"additive_scores", Op::kAdditiveScores},
+    {"dot_scores", Op::kDotScores},
+    {"location_scores", Op::kLocationScores},
+    {"softmax", Op::kSoftmax},
+    {"local_softmax", Op::kLocalSoftmax},
     {"weighted_sum", Op::kWeightedSum},
+    {"self_attention", Op::kSelfAttention},
 };
 
 const Names<Activation> kActivations = {{"none", Activation::kNone},
@@ -41,9 +58,11 @@ T look_up(const Names<T>& names, const std::string& name, const char* kind) {
 }
 
 const char* describe(Per per) {
-  constexpr const char* kNames[] = {"per token", "per sentence", "per row", "attention"};
+  constexpr const char* kNames[] = {"per token", "per sentence", "per row", "attention", "scores"};
   return kNames[int(per)];
 }
+
+enum class List { kEncode, kStep, kBody };
 
 // Names the values and checks each operation against its inputs and weights.
 class Reader {
@@ -67,8 +86,8 @@ class Reader {
     return value(name);
   }
 
-  std::vector<Node> nodes(const Json& list, bool in_step) {
-    in_step_ = in_step;
+  std::vector<Node> nodes(const Json& list, List which) {
+    list_ = which;
     std::vector<Node> result;
     for (const Json& json : list.items()) {
       const std::string& name = json["output"].string();
@@ -79,9 +98,10 @@ class Reader {
         node_.op = look_up(kOps, json["op"].string(), "operation");
         const Shape shape = infer();
         refuse_unread_arguments();
-        if (in_step != (shape.per >= Per::kRow))
+        if ((which != List::kEncode) != (shape.per >= Per::kRow))
           fail("a value that is ", describe(shape.per), " belongs in the other list");
-        if (shape.width > cpu::kMostInputs && &json != &list.items().back())
+        if (shape.width > cpu::kMostInputs &&
+            (which != List::kStep || &json != &list.items().back()))
           fail("it is wider than ", cpu::kMostInputs);
         node_.output = define(name, shape);
         result.push_back(node_);
@@ -113,14 +133,25 @@ class Reader {
 
   Shape input(const char* key, Per per, int width = 0) {
     const int id = value(argument("inputs", key).string(), per, width);
-    (node_.first < 0 ? node_.first : node_.second) = id;
+    (node_.first < 0 ? node_.first : node_.second < 0 ? node_.second : node_.third) = id;
     return program_.shapes[id];
   }
 
-  // An input of any kind but attention.
+  // An input of any kind but attention and scores.
   Shape input(const char* key) {
     const Per per = program_.shapes[value(argument("inputs", key).string())].per;
     return input(key, std::min(per, Per::kRow));
+  }
+
+  int number(const char* key, int least, int most = cpu::kMostInputs) {
+    const int64_t value = argument("attributes", key).integer();
+    if (value < least || value > most) fail("its ", key, " is out of range");
+    return int(value);
+  }
+
+  void read_activation() {
+    node_.activation =
+        look_up(kActivations, argument("attributes", "activation").string(), "activation");
   }
 
   // Sizes of 0 accept any. Returns the shape.
@@ -141,22 +172,57 @@ class Reader {
     return outputs;
   }
 
-  int recurrence(Per per) {
+  // Returns the number of units.
+  int recurrence(Per per, int count) {
     const int gates = input("gates", per).width;
-    if (gates % 3) fail("its gates are ", gates, " wide, which is not three times a size");
-    affine(gates, gates / 3);
-    node_.reset_after = argument("attributes", "reset_after").boolean();
-    return gates / 3;
+    if (gates % count) fail("its gates are ", gates, " wide, which is no multiple of ", count);
+    affine(gates, gates / count);
+    if (count == 3) node_.reset_after = argument("attributes", "reset_after").boolean();
+    return gates / count;
   }
 
   Shape embed() {
-    const char* ids = in_step_ ? "token" : "source";
+    if (list_ == List::kBody) fail("nothing can be embedded in a scan");
+    const bool in_step = list_ == List::kStep;
+    const char* ids = in_step ? "token" : "source";
     if (argument("inputs", "ids").string() != ids) fail("only '", ids, "' can be embedded here");
     const std::vector<int>& table = tensor("table", node_.weight, {0, 0});
-    int& vocabulary = in_step_ ? program_.target_vocabulary : program_.source_vocabulary;
-    if (vocabulary && vocabulary != table[0]) fail("two tables differ in their vocabulary");
-    vocabulary = table[0];
-    return {in_step_ ? Per::kRow : Per::kToken, table[1]};
+    node_.number = number("width", 1, cpu::kMostInputs / table[1]);
+    int size = table[0];
+    if (in_step && (node_.number > 1 || has("weights", "spellings")))
+      size = tensor("spellings", node_.bias, {0, node_.number})[0];
+    int& vocabulary = in_step ? program_.target_vocabulary : program_.source_vocabulary;
+    if (vocabulary && (vocabulary != size || (!in_step && program_.source_width != node_.number)))
+      fail("two tables differ in their vocabulary");
+    vocabulary = size;
+    if (!in_step) program_.source_width = node_.number;
+    return {in_step ? Per::kRow : Per::kToken, node_.number * table[1]};
+  }
+
+  // The body has a reader of its own, so that it sees no value from outside.
+  Shape scan() {
+    if (list_ != List::kEncode) fail("a scan belongs in the encoder's own list");
+    const int width = input("x", Per::kToken).width, size = number("size", 1);
+    node_.reverse = argument("attributes", "reverse").boolean();
+    const Json& body = (*json_)["body"];
+    Reader reader(file_, program_);
+    node_.input = reader.define(body["input"].string(), {Per::kRow, width});
+    node_.previous = reader.define(body["previous"].string(), {Per::kRow, size});
+    node_.body = reader.nodes(body["ops"], List::kBody);
+    node_.next = reader.value(body["next"].string(), Per::kRow, size);
+    return {Per::kToken, size};
+  }
+
+  Shape scores() {
+    const int width = input("query", Per::kRow).width;
+    input("keys", Per::kToken, node_.op == Op::kLocationScores ? 0 : width);
+    if (node_.op == Op::kAdditiveScores) tensor("vector", node_.weight, {width});
+    if (node_.op == Op::kLocationScores) limit_source(width - 1);
+    return {Per::kScores, 0};
+  }
+
+  void limit_source(int tokens) {
+    program_.most_source_tokens = std::min(program_.most_source_tokens, tokens);
   }
 
   Shape infer() {
@@ -166,13 +232,33 @@ class Reader {
       case Op::kLinear: {
         const Shape x = input("x"), y{x.per, affine(0, x.width)};
         if (has("inputs", "addend")) input("addend", y.per, y.width);
-        node_.activation =
-            look_up(kActivations, argument("attributes", "activation").string(), "activation");
+        read_activation();
         return y;
       }
-      case Op::kAdd: {
+      case Op::kAdd:
+      case Op::kMultiply:
+      case Op::kMix: {
         const Shape a = input("a");
-        return input("b", a.per, a.width);
+        input("b", a.per, a.width);
+        return node_.op == Op::kMix ? input("share", a.per, a.width) : a;
+      }
+      case Op::kActivate:
+        read_activation();
+        [[fallthrough]];
+      case Op::kIncrement:
+        return input("x");
+      case Op::kLayerNorm: {
+        const Shape x = input("x");
+        tensor("weight", node_.weight, {x.width});
+        tensor("bias", node_.bias, {x.width});
+        return x;
+      }
+      case Op::kConvolve: {
+        const Shape x = input("x");
+        const int outputs = affine(0, 0);
+        if (file_.shape(node_.weight)[1] > x.width) fail("its window is wider than its input");
+        node_.number = number("step", 1);
+        return {x.per, outputs};
       }
       case Op::kConcat: {
         const Shape a = input("a");
@@ -180,11 +266,8 @@ class Reader {
       }
       case Op::kColumns: {
         const Shape x = input("x");
-        const int64_t start = argument("attributes", "start").integer();
-        const int64_t size = argument("attributes", "size").integer();
-        if (start < 0 || size < 1 || size > x.width - start) fail("the columns are out of range");
-        node_.start = int(start);
-        return {x.per, int(size)};
+        node_.number = number("start", 0, x.width - 1);
+        return {x.per, number("size", 1, x.width - node_.number)};
       }
       case Op::kMaxout: {
         const Shape x = input("x");
@@ -195,32 +278,52 @@ class Reader {
         const Shape x = input("x", Per::kSentence);
         return {input("like", Per::kRow).per, x.width};
       }
+      case Op::kConstant:
+        return {input("like").per, tensor("vector", node_.weight, {0})[0]};
+      case Op::kZeros:
+        return {Per::kSentence, number("size", 1)};
       case Op::kMean:
+      case Op::kFirst:
       case Op::kLast:
         return {Per::kSentence, input("x", Per::kToken).width};
-      case Op::kGruCell: {
-        const int width = recurrence(Per::kRow);
-        return input("state", Per::kRow, width);
-      }
+      case Op::kReverse:
+        return input("x", list_ == List::kEncode ? Per::kToken : Per::kAttention);
+      case Op::kGruCell:
+        return input("state", Per::kRow, recurrence(Per::kRow, 3));
+      case Op::kLstmCell:
+        return input("state", Per::kRow, 2 * recurrence(Per::kRow, 4));
       case Op::kGru:
         node_.reverse = argument("attributes", "reverse").boolean();
-        return {Per::kToken, recurrence(Per::kToken)};
+        return {Per::kToken, recurrence(Per::kToken, 3)};
+      case Op::kScan:
+        return scan();
       case Op::kGrConv: {
         const int width = input("x", Per::kToken).width;
         affine(width + 3, 2 * width);
         node_.hard = argument("attributes", "hard").boolean();
-        program_.most_source_tokens = kMostGrConvTokens;
+        limit_source(kMostGrConvTokens);
         return {Per::kSentence, width};
       }
-      case Op::kAdditiveAttention: {
-        const int width = input("query", Per::kRow).width;
-        input("keys", Per::kToken, width);
-        tensor("vector", node_.weight, {width});
-        return {Per::kRowAndToken, 0};
-      }
+      case Op::kAdditiveScores:
+      case Op::kDotScores:
+      case Op::kLocationScores:
+        return scores();
+      case Op::kSoftmax:
+      case Op::kLocalSoftmax:
+        input("scores", Per::kScores);
+        if (node_.op == Op::kLocalSoftmax) {
+          input("centre", Per::kRow, 1);
+          node_.number = number("reach", 1);
+          node_.predicted = argument("attributes", "predicted").boolean();
+        }
+        return {Per::kAttention, 0};
       case Op::kWeightedSum:
-        input("attention", Per::kRowAndToken);
+        input("attention", Per::kAttention);
         return {Per::kRow, input("values", Per::kToken).width};
+      case Op::kSelfAttention: {
+        const int width = input("query", Per::kToken).width;
+        return input("x", Per::kToken, width);
+      }
     }
     fail("the operation has no rule for its shape");
   }
@@ -228,7 +331,7 @@ class Reader {
   const ModelFile& file_;
   Program& program_;
   Names<int> values_;
-  bool in_step_ = false;
+  List list_ = List::kEncode;
   const Json* json_ = nullptr;
   Node node_{};
   std::set<std::string> arguments_read_;
@@ -239,7 +342,7 @@ class Reader {
 Program::Program(const ModelFile& file) {
   const Json& json = file.manifest()["program"];
   Reader reader(file, *this);
-  encode = reader.nodes(json["encode"], false);
+  encode = reader.nodes(json["encode"], List::kEncode);
   const int encoded_values = int(shapes.size());
 
   std::set<int> kept;
@@ -249,7 +352,7 @@ Program::Program(const ModelFile& file) {
     states.push_back({value, initial, -1});
     kept.insert(initial);
   }
-  step = reader.nodes(json["step"], true);
+  step = reader.nodes(json["step"], List::kStep);
   if (step.empty() || step.back().output != reader.value(json["logits"].string()) ||
       step.back().op != Op::kLinear || step.back().second >= 0 ||
       step.back().activation != Activation::kNone)
@@ -263,14 +366,14 @@ Program::Program(const ModelFile& file) {
     if (states[i].next == output_layer.output) fail("its logits cannot be a state");
   }
   for (const Node& node : step) {
-    for (const int input : {node.first, node.second})
+    for (const int input : {node.first, node.second, node.third})
       if (input >= 0 && input < encoded_values) kept.insert(input);
   }
   memory.assign(kept.begin(), kept.end());
   if (const Json* name = json.find("attention"))
-    attention = reader.value(name->string(), Per::kRowAndToken);
+    attention = reader.value(name->string(), Per::kAttention);
 
-  if (source_vocabulary == 0) fail("it never reads the source");
+  if (const Json* flag = json.find("reads_eos")) reads_eos = flag->boolean();
   if (target_vocabulary != shapes[output_layer.output].width)
     fail("its output layer and its target embeddings differ in their vocabulary");
   const auto token = [&](const Json& id) {

@@ -18,17 +18,34 @@ enum class Op {
   kEmbed,
   kLinear,
   kAdd,
+  kMultiply,
+  kMix,
+  kIncrement,
+  kActivate,
+  kLayerNorm,
+  kConvolve,
   kConcat,
   kColumns,
   kMaxout,
   kBroadcast,
+  kConstant,
+  kZeros,
   kMean,
+  kFirst,
   kLast,
+  kReverse,
   kGruCell,
+  kLstmCell,
   kGru,
+  kScan,
   kGrConv,
-  kAdditiveAttention,
+  kAdditiveScores,
+  kDotScores,
+  kLocationScores,
+  kSoftmax,
+  kLocalSoftmax,
   kWeightedSum,
+  kSelfAttention,
 };
 
 // What a value has a row for. `encode` computes the first two kinds, and `step` the others.
@@ -36,7 +53,9 @@ enum class Per {
   kToken,
   kSentence,
   kRow,
-  kRowAndToken,  // Attention: a row is as wide as its sentence is long.
+  // A row of these is as wide as its sentence is long.
+  kAttention,
+  kScores,  // Right but for a constant in each row, which a softmax ignores.
 };
 
 struct Shape {
@@ -48,11 +67,16 @@ struct Shape {
 struct Node {
   Op op;
   int output;
-  int first = -1, second = -1;  // The inputs, in the order of the arguments.
-  std::string weight, bias;     // Tensor names. `weight` is also the table or the vector.
+  int first = -1, second = -1, third = -1;  // The inputs, in the order of the arguments.
+  // Tensor names. `weight` is also the table or the vector, and `bias` the spellings.
+  std::string weight, bias;
   Activation activation = Activation::kNone;
-  int start = 0;
-  bool reset_after = false, reverse = false, hard = false;
+  int number = 0;  // Its start, step, reach, or the ids that it embeds for each token.
+  bool reset_after = false, reverse = false, hard = false, predicted = false;
+
+  // A scan's body treats each sentence as a row, and takes `input` and `previous` to `next`.
+  std::vector<Node> body;
+  int input = -1, previous = -1, next = -1;
 };
 
 struct Program {
@@ -70,7 +94,10 @@ struct Program {
   std::vector<int> memory;  // The values of `encode` that outlive it.
   std::optional<int> attention;
 
-  int source_vocabulary = 0, target_vocabulary = 0;
+  int source_vocabulary = 0;  // 0 in a language model, which ignores its source.
+  int target_vocabulary = 0;
+  int source_width = 1;   // The ids that a source holds for each token.
+  bool reads_eos = true;  // Otherwise the model sees each source without its last token.
   int most_source_tokens = kMostTokens;
   int32_t eos = 0;
   std::vector<int32_t> suppressed;

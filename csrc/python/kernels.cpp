@@ -106,7 +106,7 @@ class Runner {
     const ConstRows in = rows_of("gates", gates, -1, 3 * width);
     const int rows = int(gates.shape(0));
     Floats out({rows, width});
-    Gru(kernels_, weight.matrix, weight.bias, reset_after)
+    CellLayer(kernels_, weight.matrix, weight.bias, gru_kind(reset_after))
         .step(Call(threads_).context, in, {rows_of("state", state, rows, width), rows}, rows,
               rows_of(out));
     return out;
@@ -119,7 +119,7 @@ class Runner {
     const auto sentences = sentences_of(lengths);
     const ConstRows in = rows_of("gates", gates, sentences.back().end, 3 * width);
     Floats out({sentences.back().end, width});
-    Gru(kernels_, weight.matrix, weight.bias, reset_after)
+    CellLayer(kernels_, weight.matrix, weight.bias, gru_kind(reset_after))
         .run(Call(threads_).context, in, sentences, reverse, rows_of(out));
     return out;
   }
@@ -146,8 +146,9 @@ class Runner {
     const Reading of_values{{0, rows}, tokens, rows_of("values", values, tokens, -1)};
     Floats weights({rows, tokens}), sums({rows, int(values.shape(1))});
     Call call(threads_);
-    additive_attention(kernels_, call.context, queries, {&of_keys, 1}, copy_of(vector),
-                       rows_of(weights));
+    attention_scores(kernels_, call.context, queries, {&of_keys, 1}, vector.data(),
+                     int(vector.size()), rows_of(weights));
+    for (int row = 0; row < rows; ++row) kernels_.softmax(rows_of(weights)[row], tokens);
     weighted_sum(kernels_, call.context, rows_of(weights), {&of_values, 1}, int(values.shape(1)),
                  rows_of(sums));
     return {weights, sums};

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from fastnmt import _native
-from fastnmt.models import ModelConfig
+from fastnmt.models import ModelConfig, Seq2Seq
 
 
 def measure_peak(precision: str, threads: int) -> float:
@@ -14,26 +16,22 @@ def measure_peak(precision: str, threads: int) -> float:
 
 def multiply_adds_as_written(config: ModelConfig, lengths: Sequence[int], rows: int) -> int:
     """What the published equations' matrix products need, for these sources and decoder rows."""
-    embedding, encoder, decoder = config.embedding_size, config.encoder_size, config.decoder_size
-
-    def gru(inputs: int, size: int) -> int:
-        return 3 * size * (inputs + size)
-
-    if config.encoder == "grconv":
-        nodes = sum(length * (length - 1) // 2 for length in lengths)
-        total = sum(lengths) * embedding * encoder + nodes * 2 * encoder * (encoder + 3)
-        context = encoder
-    else:
-        directions = 2 if config.encoder == "bigru" else 1
-        total = sum(lengths) * directions * gru(embedding, encoder)
-        context = directions * encoder
-    total += len(lengths) * context * decoder
-
-    features = embedding + decoder + context
-    if config.decoder == "cgru":
-        total += sum(lengths) * context * config.attention_size
-        row = gru(embedding, decoder) + gru(context, decoder)
-        row += decoder * config.attention_size + features * embedding
-    else:
-        row = gru(embedding + context, decoder) + config.maxout_size * (2 * features + embedding)
-    return total + rows * (row + embedding * config.target_vocab_size)
+    with torch.device("meta"):
+        model = Seq2Seq(config)
+    tokens, windows = sum(lengths), config.word_width - config.filter_width + 1
+    uses = {  # How often each matrix is applied, by the start of its name.
+        "source_cnn.filters": tokens * windows,
+        "source_cnn": tokens,
+        "target_cnn.filters": rows * windows,
+        "encoder.weight": sum(length * (length - 1) // 2 for length in lengths),  # grConv's.
+        "encoder": tokens,
+        "decoder.initial": len(lengths),
+        "": rows,
+    }
+    total = rows * model.output_weight.numel()
+    for name, weight in model.named_parameters():
+        if weight.dim() == 2 and "." in name:  # The others are tables.
+            total += weight.numel() * next(uses[key] for key in uses if name.startswith(key))
+    # The equations project keys once a token, and the context once a row.
+    keys = model.decoder.attention.key_size * config.encoded_size if config.attends else 0  # type: ignore[union-attr]
+    return total + keys * (tokens - rows)

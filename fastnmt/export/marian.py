@@ -150,29 +150,31 @@ def _rearrange(weights: _Weights, config: ModelConfig, omit_bias: bool) -> dict[
         "target_embedding": target,
         "output_weight": output,
         "output_bias": torch.zeros(len(output)) if omit_bias else vector("decoder_ff_logit_l2_b"),
-        "encoder.gates.weight": matrix(ahead + "W", ahead + "Wx", back + "W", back + "Wx"),
-        "encoder.gates.bias": vector(ahead + "b", ahead + "bx", back + "b", back + "bx"),
-        "encoder.forwards.weight": matrix(ahead + "U", ahead + "Ux"),
-        "encoder.forwards.bias": no_bias,
-        "encoder.backwards.weight": matrix(back + "U", back + "Ux"),
-        "encoder.backwards.bias": no_bias,
-        "decoder.initial.weight": matrix("decoder_ff_state_W"),
-        "decoder.initial.bias": vector("decoder_ff_state_b"),
-        "decoder.memory.weight": matrix(
+        "encoder.towers.0.layers.0.gates.weight": matrix(
+            ahead + "W", ahead + "Wx", back + "W", back + "Wx"
+        ),
+        "encoder.towers.0.layers.0.gates.bias": vector(
+            ahead + "b", ahead + "bx", back + "b", back + "bx"
+        ),
+        "encoder.towers.0.layers.0.cells.0.weight": matrix(ahead + "U", ahead + "Ux"),
+        "encoder.towers.0.layers.0.cells.0.bias": no_bias,
+        "encoder.towers.0.layers.0.cells.1.weight": matrix(back + "U", back + "Ux"),
+        "encoder.towers.0.layers.0.cells.1.bias": no_bias,
+        "decoder.initial.linear.weight": matrix("decoder_ff_state_W"),
+        "decoder.initial.linear.bias": vector("decoder_ff_state_b"),
+        "decoder.attention.memory.weight": matrix(
             "decoder_Wc_att", second + "W", second + "Wx", readout + "W2"
         ),
-        "decoder.memory.bias": torch.cat(
+        "decoder.attention.memory.bias": torch.cat(
             [vector("decoder_b_att"), no_bias, torch.zeros_like(readout_bias)]
         ),
         "decoder.feed.weight": matrix(first + "W", first + "Wx", readout + "W0"),
         "decoder.feed.bias": torch.cat([vector(first + "b", first + "bx"), readout_bias]),
         "decoder.first.weight": matrix(first + "U", first + "Ux"),
         "decoder.first.bias": no_bias,
-        "decoder.query.weight": matrix("decoder_W_comb_att"),
-        "decoder.score": vector("decoder_U_att"),
-        "decoder.second.weight": matrix(second + "U", second + "Ux"),
-        "decoder.second.bias": vector(
-            second + "b", second + "bx"
-        ),  # This cell resets its bias too.
-        "decoder.hidden.weight": matrix(readout + "W1"),
+        "decoder.attention.query.weight": matrix("decoder_W_comb_att"),
+        "decoder.attention.score": vector("decoder_U_att"),
+        "decoder.cell.weight": matrix(second + "U", second + "Ux"),
+        "decoder.cell.bias": vector(second + "b", second + "bx"),  # This cell resets its bias too.
+        "decoder.hidden.linear.weight": matrix(readout + "W1"),
     }

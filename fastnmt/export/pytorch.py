@@ -22,7 +22,8 @@ def export_model(
 ) -> ModelFile:
     """The fp32 file for `model`. Without tokenizers it takes only ids, of which 0 is EOS."""
     tensors = {
-        name: p.detach().float().cpu().contiguous().numpy() for name, p in model.named_parameters()
+        name: (x.float() if x.is_floating_point() else x).detach().cpu().contiguous().numpy()
+        for name, x in _stored(model).items()
     }
     manifest: dict[str, Any] = {
         "config": asdict(model.config),
@@ -45,14 +46,14 @@ def load_model(path: ModelPath = None) -> Seq2Seq:
     file = ModelFile.load(path).with_precision("fp32")
     with torch.random.fork_rng([]):
         model = Seq2Seq(ModelConfig(**file.manifest["config"]))
-    for name, parameter in model.named_parameters():
-        parameter.data = torch.from_numpy(file.tensors[name])
+    for name, tensor in _stored(model).items():
+        tensor.data = torch.from_numpy(file.tensors[name])
     return model.eval()
 
 
 def record_program(model: Seq2Seq) -> dict[str, Any]:
     """Run the model on symbols, which yields the op lists."""
-    recorder = Recorder({id(p): name for name, p in model.named_parameters()})
+    recorder = Recorder({id(x): name for name, x in _stored(model).items()})
     was_training = model.training
     model.eval()
     try:
@@ -61,10 +62,11 @@ def record_program(model: Seq2Seq) -> dict[str, Any]:
         encode = recorder.take()
         previous = [recorder.symbol(f"state{i}") for i in range(len(initial))]
         step = model.step(model.feed(recorder.symbol("token")), previous, memory, lengths)
+        attention = model.attention(step, lengths)
         logits = model.readout(step.features)
     finally:
         model.train(was_training)
-    program = {
+    program: dict[str, Any] = {
         "encode": encode,
         "step": recorder.take(),
         "states": [
@@ -73,9 +75,15 @@ def record_program(model: Seq2Seq) -> dict[str, Any]:
         ],
         "logits": _name(logits),
     }
-    if step.attention is not None:
-        program["attention"] = _name(step.attention)
+    if attention is not None:
+        program["attention"] = _name(attention)
+    if not model.config.read_eos:
+        program["reads_eos"] = False
     return program
+
+
+def _stored(model: Seq2Seq) -> dict[str, Tensor]:
+    return dict(model.named_parameters()) | dict(model.named_buffers())
 
 
 def _name(value: Tensor) -> str:

@@ -1,21 +1,32 @@
 """Parameters that the encoders and decoders share, each bound to its operation."""
 
+from collections.abc import Callable, Sequence
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 
-from fastnmt.ops import backends, triton_recurrent
+from fastnmt.models.config import ModelConfig, Residual
 from fastnmt.ops import functional as ops
-from fastnmt.ops.recurrent_reference import Result
 
 
-def uses_triton(x: Tensor, weight: Tensor) -> bool:
-    """While a model is exported, `x` is a symbol."""
-    return isinstance(x, Tensor) and backends.choose(weight) == "triton"
+class Part(nn.Module):
+    """Models call their parts' methods directly: `nn.Module.__call__` is dear in a time loop."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+
+    def drop(self, x: Tensor) -> Tensor:
+        return ops.dropout(x, self.config.dropout) if self.training and self.config.dropout else x
+
+    def norm(self, size: int) -> Callable[[Tensor], Tensor]:
+        """A new layer normalisation, if the model has those."""
+        return LayerNorm(size) if self.config.layer_norm else _unchanged
 
 
-def orthogonal_blocks(count: int, size: int) -> Tensor:
-    """(count * size, size): square blocks, each orthogonal by itself."""
-    return torch.cat([nn.init.orthogonal_(torch.empty(size, size)) for _ in range(count)])
+def _unchanged(x: Tensor) -> Tensor:
+    return x
 
 
 class Linear(nn.Module):
@@ -30,32 +41,40 @@ class Linear(nn.Module):
         return ops.linear(x, self.weight, self.bias, addend=addend, activation=activation)
 
 
-class Recurrence(nn.Module):
-    """The state's half of a GRU. The input's half is a `Linear`, outside the time loop."""
-
-    def __init__(self, size: int, *, reset_after: bool) -> None:
+class LayerNorm(nn.Module):
+    def __init__(self, size: int) -> None:
         super().__init__()
-        self.reset_after = reset_after
-        self.weight = nn.Parameter(orthogonal_blocks(3, size))
-        # Before the reset, a second bias would only repeat the input's.
-        self.bias = nn.Parameter(torch.zeros(3 * size)) if reset_after else None
+        self.weight = nn.Parameter(torch.ones(size))
+        self.bias = nn.Parameter(torch.zeros(size))
 
-    def step(self, gates: Tensor, state: Tensor) -> Tensor:
-        if uses_triton(gates, self.weight):
-            return self._fused(gates[None], state, None, False)[1][0].to(state.dtype)
-        return ops.gru_cell(gates, state, self.weight, self.bias, reset_after=self.reset_after)
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.layer_norm(x, self.weight, self.bias)
 
-    def run(self, gates: Tensor, lengths: Tensor, *, reverse: bool = False) -> Tensor:
-        if uses_triton(gates, self.weight):
-            zeros = gates.new_zeros(len(gates), self.weight.shape[1])
-            return self._fused(gates.transpose(0, 1), zeros, lengths, reverse)[0].transpose(0, 1)
-        return ops.gru(
-            gates, lengths, self.weight, self.bias, reset_after=self.reset_after, reverse=reverse
-        )
 
-    def _fused(self, gates: Tensor, state: Tensor, lengths: Tensor | None, reverse: bool) -> Result:
-        cell = "gru" if self.reset_after else "gru_reset_before"
-        weights = self.weight[None], self.bias if self.bias is None else self.bias[None]
-        return triton_recurrent.recurrence(
-            cell, gates[None], state[None], None, *weights, lengths, reverse=reverse
-        )
+class Dense(Part):
+    """activation(norm(linear(x)) + addend), in one operation unless there is a norm."""
+
+    def __init__(
+        self, config: ModelConfig, inputs: int, outputs: int, *, bias: bool = True
+    ) -> None:
+        super().__init__(config)
+        self.linear = Linear(inputs, outputs, bias=bias)
+        self.normalize = self.norm(outputs)
+
+    def forward(
+        self, x: Tensor, activation: ops.Activation, addend: Tensor | None = None
+    ) -> Tensor:
+        if not self.config.layer_norm:
+            return self.linear.forward(x, addend=addend, activation=activation)
+        y = self.normalize(self.linear(x))
+        return ops.activate(y if addend is None else ops.add(y, addend), activation)
+
+
+def joined(values: Sequence[Tensor]) -> Tensor:
+    return reduce(ops.concat, values)
+
+
+def skip(kind: Residual, output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    """A layer's output, plus its own input (the last) or all that are as wide as it."""
+    added = {"none": [], "dense": inputs}.get(kind, inputs[-1:])
+    return reduce(ops.add, added, output)

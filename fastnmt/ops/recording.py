@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any, NoReturn, ParamSpec, cast
 
 from torch import Tensor
@@ -10,6 +11,9 @@ from torch import Tensor
 from fastnmt.errors import ModelError
 
 P = ParamSpec("P")
+
+KERNELS: ContextVar[object] = ContextVar("kernels", default=None)
+"""Its methods, where it has them, stand in for the operations of the same names."""
 
 
 class Recorder:
@@ -33,9 +37,11 @@ class Recorder:
         self._count += 1
         node: dict[str, Any] = {"op": op, "output": f"{op}{self._count}"}
         for key, value in arguments.items():
-            if value is None or key == "lengths":  # The engine's values know their lengths.
+            if value is None or key in ("lengths", "dtype"):  # The engine's values know these.
                 continue
-            if isinstance(value, Symbol):
+            if key == "body":
+                node[key] = self._body(value)
+            elif isinstance(value, Symbol):
                 node.setdefault("inputs", {})[key] = value.symbol_name
             elif isinstance(value, Tensor):
                 if id(value) not in self._weight_names:
@@ -45,6 +51,13 @@ class Recorder:
                 node.setdefault("attributes", {})[key] = value
         self._ops.append(node)
         return self.symbol(node["output"])
+
+    def _body(self, body: Callable[[Tensor, Tensor], Tensor]) -> dict[str, Any]:
+        names = {key: f"{key}{self._count}" for key in ("input", "previous")}
+        outer = self.take()
+        following = cast(Symbol, body(*map(self.symbol, names.values())))
+        ops, self._ops = self._ops, outer
+        return {**names, "ops": ops, "next": following.symbol_name}
 
 
 def _refuse(name: str) -> NoReturn:
@@ -82,16 +95,23 @@ for _name in [
     setattr(Symbol, f"__{_name}__", property(lambda _, name=_name: _refuse(f"Tensor.__{name}__")))  # type: ignore[misc]
 
 
-def operation(reference: Callable[P, Tensor]) -> Callable[P, Tensor]:
+def operation(reference: Callable[P, Tensor], is_stored: bool = True) -> Callable[P, Tensor]:
     """Make `reference` an engine operation, stored under its own name and argument names."""
-    signature = inspect.signature(reference)
+    name, signature = reference.__name__, inspect.signature(reference)
 
     @functools.wraps(reference)
     def call(*args: P.args, **kwargs: P.kwargs) -> Tensor:
         if not isinstance(args[0], Symbol):
-            return reference(*args, **kwargs)
+            return getattr(KERNELS.get(), name, reference)(*args, **kwargs)
+        if not is_stored:
+            return cast(Tensor, args[0])
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return args[0].recorder.record(reference.__name__, bound.arguments)
+        return args[0].recorder.record(name, bound.arguments)
 
     return call
+
+
+def unrecorded(reference: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """An operation that the engine never sees: a symbol passes through it."""
+    return operation(reference, is_stored=False)

@@ -1,4 +1,4 @@
-// Additive attention: softmax over tokens of v . tanh(query + key), and the weighted sum.
+// Attention: the scores query . key and v . tanh(query + key), their softmax, and the weighted sum.
 //
 // tanh(q + k) = 1 - 2 / (1 + e^2q e^2k), and softmax ignores the constant. So the exponentials are
 // taken once for each query and key, which leaves one product and half a division for each pair.
@@ -105,7 +105,7 @@ void softmax(float* x, int size) {
   for_vectors(0, size, [&](int i, auto lanes) { lanes.put(x + i, lanes.get(x + i) * share); });
 }
 
-void attention(const AttentionArgs& args) {
+void additive_scores(const AttentionArgs& args) {
   const int width = args.width;
   const int64_t stride = attention_stride(width);
   float* const vector = args.scratch;
@@ -126,7 +126,27 @@ void attention(const AttentionArgs& args) {
       for (int t = 0; t < args.tokens; ++t)
         args.out[row][t] = plain_score(args.vector, args.queries[row], args.keys[t], width);
     }
-    softmax(args.out[row], args.tokens);
+  }
+}
+
+void dot_scores(const AttentionArgs& args) {
+  constexpr int kKeys = 4;  // Independent sums, to hide the additions' latency.
+  for (int first = 0; first < args.tokens; first += kKeys) {
+    const int count = least(kKeys, args.tokens - first);
+    const float* keys[kKeys];
+    for (int k = 0; k < kKeys; ++k) keys[k] = args.keys[first + least(k, count - 1)];
+    for (int row = args.first_row; row < args.first_row + args.rows; ++row) {
+      const float* query = args.queries[row];
+      Vec sums[kKeys] = {};
+      for_vectors(0, args.width, [&](int i, auto lanes) __attribute__((always_inline)) {
+        const Vec x = lanes.get(query + i);
+#pragma GCC unroll 4
+        for (int k = 0; k < kKeys; ++k) sums[k] = fma(x, lanes.get(keys[k] + i), sums[k]);
+      });
+#pragma GCC unroll 4
+      for (int k = 0; k < kKeys; ++k)
+        if (k < count) args.out[row][first + k] = sum_of(sums[k]);
+    }
   }
 }
 

@@ -243,7 +243,10 @@ struct Kernels {
   void (*grconv)(const GrConvArgs&, Range columns);
   void (*grconv_backward)(const GrConvBackwardArgs&);
   void (*softmax)(float* x, int size);
-  void (*attention)(const AttentionArgs&);
+  void (*activate)(Activation, const float* x, int size, float* out);
+  void (*layer_norm)(const float* x, const float* weight, const float* bias, int size, float* out);
+  void (*additive_scores)(const AttentionArgs&);  // Each row's, less a constant.
+  void (*dot_scores)(const AttentionArgs&);       // Needs no vector and no scratch.
   void (*weighted_sum)(const WeightedSumArgs&);
   void (*select)(const SelectArgs&, Range columns);  // `columns` begins at a segment.
   // Offers a row of logits, padded with -inf to whole grains.

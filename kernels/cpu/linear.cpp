@@ -19,19 +19,47 @@ void linear_with(const LinearArgs& args, Range columns, Activate activate) {
   });
 }
 
+// Calls f(the activation's function).
+template <class F>
+void with_activation(Activation activation, F f) {
+  switch (activation) {
+    case Activation::kNone:
+      return f([](Vec x) { return x; });
+    case Activation::kTanh:
+      return f([](Vec x) { return tanh(x); });
+    case Activation::kRelu:
+      return f([](Vec x) { return relu(x); });
+    case Activation::kSigmoid:
+      return f([](Vec x) { return sigmoid(x); });
+  }
+}
+
 }  // namespace
 
 void linear(const LinearArgs& args, Range columns) {
-  switch (args.activation) {
-    case Activation::kNone:
-      return linear_with(args, columns, [](Vec x) { return x; });
-    case Activation::kTanh:
-      return linear_with(args, columns, [](Vec x) { return tanh(x); });
-    case Activation::kRelu:
-      return linear_with(args, columns, [](Vec x) { return relu(x); });
-    case Activation::kSigmoid:
-      return linear_with(args, columns, [](Vec x) { return sigmoid(x); });
-  }
+  with_activation(args.activation, [&](auto f) { linear_with(args, columns, f); });
+}
+
+void activate(Activation activation, const float* x, int size, float* out) {
+  with_activation(activation, [&](auto f) {
+    for_vectors(0, size, [&](int i, auto lanes) { lanes.put(out + i, f(lanes.get(x + i))); });
+  });
+}
+
+void layer_norm(const float* x, const float* weight, const float* bias, int size, float* out) {
+  constexpr float kEpsilon = 1e-9f;
+  Vec total{}, squares{};
+  for_vectors(0, size, [&](int i, auto lanes) { total += lanes.get(x + i); });
+  const float mean = sum_of(total) / float(size);
+  for_vectors(0, size, [&](int i, auto lanes) {
+    const Vec centred = lanes.or_else(lanes.get(x + i) - mean, 0);
+    squares = fma(centred, centred, squares);
+  });
+  const float scale = 1 / __builtin_sqrtf(sum_of(squares) / float(size) + kEpsilon);
+  for_vectors(0, size, [&](int i, auto lanes) {
+    const Vec normal = (lanes.get(x + i) - mean) * scale;
+    lanes.put(out + i, fma(normal, lanes.get(weight + i), lanes.get(bias + i)));
+  });
 }
 
 void add_rows(ConstRows x, int rows, int width, float* total) {

@@ -32,17 +32,15 @@ class Seen(TorchDispatchMode):
         return {name.removeprefix("fastnmt::") for name in self.names if "fastnmt" in name}
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["cgru", "rnnenc", "grconv", "luong"])
 def test_the_models_use_the_kernels(triton, preset):
     sizes = {key: 11 for key in vars(PRESETS[preset]) if key.endswith("_size")}
     model = Seq2Seq(replace(PRESETS[preset], **sizes)).eval()
     batch = pad([[3, 4, 5, 0], [6, 0]]), torch.tensor([4, 2]), pad([[7, 0], [8, 9, 0]])
 
     def run(model, batch):
-        logits = model(*batch)
-        return moved(
-            [logits, *torch.autograd.grad(logits.square().sum(), model.parameters())], "cpu"
-        )
+        loss = model.loss(*batch, smoothing=0.1)
+        return moved([loss, *torch.autograd.grad(loss, model.parameters())], "cpu")
 
     with Seen() as seen:
         ours = run(deepcopy(model).to(DEVICE), moved(batch))

@@ -11,7 +11,9 @@ def check(kernels, query, keys, value_width):
     vector, values = random(width, scale=width**-0.5), random(tokens, value_width)
     weights, sums = kernels.attention(query, keys, vector, values)
     lengths = torch.tensor([tokens])
-    expected = ops.additive_attention(exact(query), exact(keys)[None], lengths, exact(vector))
+    expected = ops.softmax(
+        ops.additive_scores(exact(query), exact(keys)[None], lengths, exact(vector))
+    )
     assert_within(weights, expected, rounding(width))
     assert_within(sums, ops.weighted_sum(expected, exact(values)[None]), rounding(width))
 

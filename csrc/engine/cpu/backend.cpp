@@ -21,11 +21,13 @@ void CpuBackend::encode(std::span<const Source> sources) {
   source_.clear();
   frame_.sentences.clear();
   for (const auto& [slot, tokens] : sources) {
-    frame_.sentences.push_back({int(source_.size()), int(source_.size() + tokens.size())});
-    source_.insert(source_.end(), tokens.begin(), tokens.end());
+    const int width = program_.source_width, first = int(source_.size()) / width;
+    const int count = std::max(1, int(tokens.size()) / width - !program_.reads_eos);
+    frame_.sentences.push_back({first, first + count});
+    source_.insert(source_.end(), tokens.begin(), tokens.begin() + count * width);
     if (slot >= std::ssize(slots_)) slots_.resize(slot + 1);
   }
-  frame_.ids.assign(source_);
+  if (program_.source_vocabulary) frame_.ids.assign(source_);
   for (const auto& operation : model_.encode()) operation(frame_);
   for (size_t i = 0; i < sources.size(); ++i) keep(int(i), slots_[sources[i].slot]);
 }

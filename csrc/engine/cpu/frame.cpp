@@ -19,8 +19,9 @@ void Distinct::assign(std::span<const int32_t> list) {
 
 cpu::Rows Frame::create(int value, int count, const int32_t* of) {
   int width = shapes[value].width;
-  if (shapes[value].per == Per::kRowAndToken) {
-    for (const Memory* memory : memories) width = std::max(width, memory->tokens);
+  if (shapes[value].per >= Per::kAttention) {
+    // One more, for the weight of an EOS that the model does not read.
+    for (const Memory* memory : memories) width = std::max(width, memory->tokens + 1);
   }
   const cpu::Rows rows = buffers[value].rows(count, width);
   values[value] = {{rows, count, of}};

@@ -10,7 +10,7 @@ namespace fastnmt {
 // Rows that come from one token, or from one parent, are equal. They are stored once, and an
 // operation that treats each row by itself then does less work.
 struct Value : cpu::SharedRows {
-  cpu::ConstRows rows() const { return {distinct.data, distinct.stride, of}; }
+  cpu::ConstRows rows() const { return {distinct.data, distinct.stride, of ? of : distinct.index}; }
 };
 
 // Finds the distinct numbers in a list, each at least -1.
@@ -57,5 +57,7 @@ struct Frame {
   std::vector<const Memory*> memories;  // In a step, for each sentence.
   std::vector<cpu::Reading> readings;
 };
+
+using Operation = std::function<void(Frame&)>;
 
 }  // namespace fastnmt

@@ -1,5 +1,6 @@
 #include "csrc/engine/cpu/model.h"
 
+#include "csrc/engine/cpu/operations.h"
 #include "csrc/engine/errors.h"
 #include "kernels/cpu/runtime/grconv.h"
 
@@ -8,29 +9,6 @@ namespace {
 
 using cpu::ConstRows;
 using cpu::Rows;
-using Operation = CpuModel::Operation;
-
-// An operation that computes each row from the same row of its inputs, by f(a, b, out).
-template <class F>
-Operation row_by_row(const Node& node, F f) {
-  return [node, f](Frame& frame) {
-    const ConstRows a = frame.values[node.first].rows();
-    const ConstRows b = node.second < 0 ? a : frame.values[node.second].rows();
-    const int rows = frame.rows(node.output);
-    const Rows out = frame.create(node.output, rows);
-    for (int row = 0; row < rows; ++row) f(a[row], b[row], out[row]);
-  };
-}
-
-// An operation that computes a row for each sentence from its tokens, by f(x, tokens, out).
-template <class F>
-Operation per_sentence(const Node& node, F f) {
-  return [node, f](Frame& frame) {
-    const Rows out = frame.create(node.output, frame.rows(node.output));
-    for (size_t i = 0; i < frame.sentences.size(); ++i)
-      f(frame.values[node.first].rows(), frame.sentences[i], out[i]);
-  };
-}
 
 class Binder {
  public:
@@ -46,95 +24,102 @@ class Binder {
                                    options...);
   }
 
+  std::vector<Operation> bind(const std::vector<Node>& nodes) {
+    std::vector<Operation> operations;
+    for (const Node& node : nodes) operations.push_back(bind(node));
+    return operations;
+  }
+
+ private:
   Operation bind(const Node& node) {
     const int width = program_.shapes[node.output].width;
+    const auto floats = [&](const std::string& name) { return file_.read_floats(name); };
     switch (node.op) {
       case Op::kEmbed:
         return embed(node);
       case Op::kLinear:
         return linear(node);
-      case Op::kAdd:
-        return row_by_row(node, [width](const float* a, const float* b, float* out) {
-          std::transform(a, a + width, b, out, std::plus());
+      case Op::kConvolve:
+        return convolve(node);
+      case Op::kConstant:
+        return row_by_row(node, [vector = floats(node.weight)](const float*, float* out) {
+          std::copy(vector.begin(), vector.end(), out);
         });
-      case Op::kConcat:
-        return row_by_row(node, [width, left = program_.shapes[node.first].width](
-                                    const float* a, const float* b, float* out) {
-          std::copy_n(b, width - left, std::copy_n(a, left, out));
-        });
-      case Op::kColumns:
-        return [node](Frame& frame) {
-          frame.values[node.output] = frame.values[node.first];
-          frame.values[node.output].distinct.data += node.start;
-        };
-      case Op::kMaxout:
-        return row_by_row(node, [width](const float* x, const float*, float* out) {
-          for (int i = 0, size = width; i < size; ++i) out[i] = std::max(x[2 * i], x[2 * i + 1]);
-        });
-      case Op::kBroadcast:
-        return [node, width](Frame& frame) {
-          const Rows out = frame.create(node.output, frame.rows(node.output));
-          for (const cpu::Reading& reading : frame.read(node.first)) {
-            for (int row = reading.rows.begin; row < reading.rows.end; ++row)
-              std::copy_n(reading.memory.data, width, out[row]);
-          }
-        };
-      case Op::kMean:
-        return per_sentence(node, [width](ConstRows x, Range tokens, float* out) {
-          std::fill_n(out, width, 0.0f);
-          for (int token = tokens.begin; token < tokens.end; ++token)
-            std::transform(out, out + width, x[token], out, std::plus());
-          const float count = float(tokens.end - tokens.begin);
-          std::transform(out, out + width, out, [count](float sum) { return sum / count; });
-        });
-      case Op::kLast:
-        return per_sentence(node, [width](ConstRows x, Range tokens, float* out) {
-          std::copy_n(x[tokens.end - 1], width, out);
+      case Op::kLayerNorm:
+        return row_by_row(node, [&kernels = kernels_, width, weight = floats(node.weight),
+                                 bias = floats(node.bias)](const float* x, float* out) {
+          kernels.layer_norm(x, weight.data(), bias.data(), width, out);
         });
       case Op::kGruCell:
-        return [node, gru = pack<cpu::Gru>(node, node.reset_after)](Frame& frame) {
+      case Op::kLstmCell:
+        return [node, cell = pack_cell(node)](Frame& frame) {
           const int rows = frame.rows(node.output);
-          gru->step(frame.context, frame.values[node.first].rows(), frame.values[node.second], rows,
-                    frame.create(node.output, rows));
+          cell->step(frame.context, frame.values[node.first].rows(), frame.values[node.second],
+                     rows, frame.create(node.output, rows));
         };
       case Op::kGru:
-        return [node, gru = pack<cpu::Gru>(node, node.reset_after)](Frame& frame) {
-          gru->run(frame.context, frame.values[node.first].rows(), frame.sentences, node.reverse,
-                   frame.create(node.output, frame.rows(node.output)));
+        return [node, cell = pack_cell(node)](Frame& frame) {
+          cell->run(frame.context, frame.values[node.first].rows(), frame.sentences, node.reverse,
+                    frame.create(node.output, frame.rows(node.output)));
         };
+      case Op::kScan:
+        return scan(node, bind(node.body), width);
       case Op::kGrConv:
         return [node, grconv = pack<cpu::GrConv>(node, node.hard)](Frame& frame) {
           grconv->run(frame.context, frame.values[node.first].rows(), frame.sentences,
                       frame.create(node.output, frame.rows(node.output)));
         };
-      case Op::kAdditiveAttention:
-        return [node, &kernels = kernels_, vector = file_.read_floats(node.weight)](Frame& frame) {
-          cpu::additive_attention(kernels, frame.context, frame.values[node.first].rows(),
-                                  frame.read(node.second), vector,
-                                  frame.create(node.output, frame.rows(node.output)));
-        };
-      case Op::kWeightedSum:
-        return [node, &kernels = kernels_, width](Frame& frame) {
-          cpu::weighted_sum(kernels, frame.context, frame.values[node.first].rows(),
-                            frame.read(node.second), width,
-                            frame.create(node.output, frame.rows(node.output)));
-        };
+      case Op::kAdditiveScores:
+        return scores(kernels_, node, floats(node.weight));
+      default:
+        return bind_weightless(program_, kernels_, node);
     }
-    fail("an operation has no CPU kernel");
   }
 
- private:
+  std::shared_ptr<const cpu::CellLayer> pack_cell(const Node& node) {
+    const bool lstm = node.op == Op::kLstmCell;
+    return pack<cpu::CellLayer>(node, lstm ? cpu::Cell::kLstm : cpu::gru_kind(node.reset_after));
+  }
+
   Operation embed(const Node& node) {
     std::shared_ptr<const Matrix>& table = tables_[node.weight];
     if (!table) table = std::make_shared<Matrix>(file_.read_matrix(node.weight, precision_));
-    return [output = node.output, table](Frame& frame) {
-      const Tokens& ids = frame.ids.numbers;
-      const Rows out = frame.create(output, int(ids.size()), frame.ids.of.data());
-      for (size_t i = 0; i < ids.size(); ++i) {
-        if (ids[i] == kNoToken) {
-          std::fill_n(out[i], table->columns, 0.0f);
-        } else {
-          table->read_row(ids[i], out[i]);
+    const Tokens spellings = node.bias.empty() ? Tokens() : file_.read_integers(node.bias);
+    for (const int32_t id : spellings)
+      if (id < 0 || id >= table->rows) fail(node.bias, " holds an id outside its alphabet");
+    return [output = node.output, width = node.number, table, spellings](Frame& frame) {
+      const Distinct& ids = frame.ids;
+      if (width > 1 && spellings.empty()) {  // The source holds the characters itself.
+        const Rows out = frame.create(output, frame.rows(output));
+        for (size_t i = 0; i < ids.of.size(); ++i)
+          table->read_row(ids.numbers[ids.of[i]], out[i / width] + i % width * table->columns);
+        return;
+      }
+      const Rows out = frame.create(output, int(ids.numbers.size()), ids.of.data());
+      for (size_t row = 0; row < ids.numbers.size(); ++row) {
+        const int64_t id = ids.numbers[row];
+        if (id == kNoToken) std::fill_n(out[row], width * table->columns, 0.0f);
+        for (int i = 0; i < width && id != kNoToken; ++i) {
+          table->read_row(spellings.empty() ? int(id) : spellings[id * width + i],
+                          out[row] + i * table->columns);
+        }
+      }
+    };
+  }
+
+  Operation convolve(const Node& node) {
+    const int window = file_.shape(node.weight)[1], inputs = program_.shapes[node.first].width;
+    const int width = program_.shapes[node.output].width;
+    return [=, layer = pack<cpu::Linear>(node)](Frame& frame) {
+      const Value& x = frame.values[node.first];
+      const Rows out = frame.create(node.output, x.count, x.of);
+      const Rows sums = frame.context.floats[3].rows(x.count, width);
+      for (int start = 0; start + window <= inputs; start += node.number) {
+        layer->run(frame.context, x.distinct.from(0, start), x.count, {}, Activation::kNone,
+                   start ? sums : out);
+        for (int row = 0; row < x.count && start; ++row) {
+          std::transform(out[row], out[row] + width, sums[row], out[row],
+                         [](float a, float b) { return std::max(a, b); });
         }
       }
     };
@@ -168,8 +153,8 @@ CpuModel::CpuModel(const Program& program, ModelFile& file, Precision precision,
   Binder binder(program, file, precision, kernels);
   // The largest matrix goes first, while little else is in memory beside its two copies.
   selector_ = binder.pack<cpu::Selector>(program.output_layer, program.suppressed);
-  for (const Node& node : program.encode) encode_.push_back(binder.bind(node));
-  for (const Node& node : program.step) step_.push_back(binder.bind(node));
+  encode_ = binder.bind(program.encode);
+  step_ = binder.bind(program.step);
 }
 
 }  // namespace fastnmt

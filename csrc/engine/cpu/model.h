@@ -1,16 +1,12 @@
 // A program bound to the CPU kernels, with its weights packed. It never changes after loading.
 #pragma once
 
-#include <functional>
-
 #include "csrc/engine/cpu/frame.h"
 
 namespace fastnmt {
 
 class CpuModel {
  public:
-  using Operation = std::function<void(Frame&)>;
-
   CpuModel(const Program& program, ModelFile& file, Precision precision,
            const cpu::Kernels& kernels);
 

@@ -5,7 +5,7 @@ namespace {
 
 // Queries that share one pass over the keys. More would push their exponentials out of L1.
 constexpr int kQueriesAtOnce = 8;
-// A score's term takes as long as this many multiply-adds in a product.
+// An additive score's term takes as long as this many multiply-adds in a product.
 constexpr int kTermCost = 6;
 
 int64_t pairs_in(std::span<const Reading> readings) {
@@ -17,22 +17,21 @@ int64_t pairs_in(std::span<const Reading> readings) {
 
 }  // namespace
 
-void additive_attention(const Kernels& kernels, Context& context, ConstRows queries,
-                        std::span<const Reading> readings, std::span<const float> vector,
-                        Rows out) {
-  const int rows = readings.back().rows.end, width = int(vector.size());
+void attention_scores(const Kernels& kernels, Context& context, ConstRows queries,
+                      std::span<const Reading> readings, const float* vector, int width, Rows out) {
+  const int rows = readings.back().rows.end;
+  const auto kernel = vector ? kernels.additive_scores : kernels.dot_scores;
   const int64_t work = pairs_in(readings) * width;
   context.multiply_adds += work;
-  const int parts = context.team->parts(rows, work * kTermCost);
+  const int parts = context.team->parts(rows, work * (vector ? kTermCost : 2));
   const Rows scratch =
       context.floats[0].rows(parts, (kQueriesAtOnce + 2) * attention_stride(width));
   context.team->split(rows, 1, parts, [&](Range mine, int part) {
     for (const Reading& reading : readings) {
       const int end = std::min(mine.end, reading.rows.end);
       for (int row = std::max(mine.begin, reading.rows.begin); row < end; row += kQueriesAtOnce) {
-        kernels.attention({queries, reading.memory, vector.data(), row,
-                           std::min(kQueriesAtOnce, end - row), reading.tokens, width,
-                           scratch[part], out});
+        kernel({queries, reading.memory, vector, row, std::min(kQueriesAtOnce, end - row),
+                reading.tokens, width, scratch[part], out});
       }
     }
   });

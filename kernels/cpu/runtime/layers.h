@@ -2,6 +2,7 @@
 // and hold a FlushDenormals. fastnmt/ops/functional.py defines what each computes.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -29,17 +30,36 @@ struct SharedRows {
 // Sentences are runs of per-token rows, given as ranges.
 using Sentences = std::span<const Range>;
 
-class Gru {
+enum class Cell { kGru, kGruResetBefore, kLstm };
+
+constexpr int gates_of(Cell cell) { return cell == Cell::kLstm ? 4 : 3; }
+// Gates that the state's first product gives.
+constexpr int first_gates(Cell cell) { return cell == Cell::kGruResetBefore ? 2 : gates_of(cell); }
+constexpr int saved_slots(Cell cell) { return cell == Cell::kLstm ? kLstmSaved : kGruSaved; }
+constexpr Cell gru_kind(bool reset_after) {
+  return reset_after ? Cell::kGru : Cell::kGruResetBefore;
+}
+
+// An LSTM's state is h, then c.
+class CellLayer {
  public:
-  Gru(const Kernels& kernels, const Matrix& weight, std::span<const float> bias, bool reset_after);
+  CellLayer(const Kernels& kernels, const Matrix& weight, std::span<const float> bias, Cell kind);
   void step(Context& context, ConstRows gates, const SharedRows& state, int rows, Rows out) const;
   // From a zero state. `out` has no index.
   void run(Context& context, ConstRows gates, Sentences sentences, bool reverse, Rows out) const;
 
  private:
+  Cell kind_;
   Packed gates_;
   std::optional<Packed> candidate_;  // With the reset before.
 };
+
+// A recurrence over the tokens of each sentence, from a zero state of `width`. It calls
+// step(inputs, states, rows, outputs) for each time, with a row for each sentence that lasts so
+// long. `out` has no index.
+using ScanStep = std::function<void(ConstRows, const SharedRows&, int, Rows)>;
+void scan(Context& context, ConstRows x, Sentences sentences, bool reverse, int width, Rows out,
+          const ScanStep& step);
 
 // One sentence's rows, and the per-token keys or values (without an index) that they read.
 struct Reading {
@@ -49,8 +69,9 @@ struct Reading {
 };
 
 // `readings` cover the rows in order.
-void additive_attention(const Kernels& kernels, Context& context, ConstRows queries,
-                        std::span<const Reading> readings, std::span<const float> vector, Rows out);
+// Scores are additive if there is a `vector`, and otherwise dot products.
+void attention_scores(const Kernels& kernels, Context& context, ConstRows queries,
+                      std::span<const Reading> readings, const float* vector, int width, Rows out);
 void weighted_sum(const Kernels& kernels, Context& context, ConstRows weights,
                   std::span<const Reading> readings, int width, Rows out);
 

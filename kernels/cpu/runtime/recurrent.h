@@ -4,23 +4,19 @@
 
 #include <deque>
 
+#include "kernels/cpu/runtime/layers.h"
 #include "kernels/cpu/runtime/matmul.h"
 #include "kernels/cpu/runtime/schedule.h"
 
 namespace fastnmt::cpu {
 
-enum class Cell { kGru, kGruResetBefore, kLstm };
-
 struct LayerShape {
   Cell cell;
   int inputs, units, directions;
 
-  int gates() const { return cell == Cell::kLstm ? 4 : 3; }
-  // Gates that the state's first product gives.
-  int first_gates() const { return cell == Cell::kGruResetBefore ? 2 : gates(); }
-  int64_t saved_width() const {
-    return int64_t{units} * (cell == Cell::kLstm ? kLstmSaved : kGruSaved);
-  }
+  int gates() const { return gates_of(cell); }
+  int first_gates() const { return cpu::first_gates(cell); }
+  int64_t saved_width() const { return int64_t{units} * saved_slots(cell); }
   // Roughly what a forward pass costs, in multiply-adds.
   int64_t work(const Schedule& schedule) const;
 };
