@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fastnmt.models.config import CellKind, ModelConfig
-from fastnmt.models.parts import Part
+from fastnmt.models.parts import Part, Parts
 from fastnmt.ops import functional as ops
 
 GATES = {"gru": 3, "gru_reset_before": 3, "lstm": 4, "tanh": 1}
@@ -39,7 +39,7 @@ class Cell(Part):
         else:
             self.constant = nn.Parameter(torch.zeros(self.width))
         self.normalize_state = self.norm(self.width)
-        self.transitions = nn.ModuleList(
+        self.transitions: Parts[Cell] = Parts(
             Cell(config, kind, size, has_input=False) for _ in range(transitions)
         )
 

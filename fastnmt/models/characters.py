@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from fastnmt.models.config import ModelConfig
-from fastnmt.models.parts import Linear
+from fastnmt.models.parts import Linear, Parts
 from fastnmt.ops import functional as ops
 
 _CARRY_BIAS = -2.0  # A highway layer starts by passing on most of its input.
@@ -28,7 +28,7 @@ class CharacterCnn(nn.Module):
         super().__init__()
         self.step = config.character_size
         self.filters = Linear(config.filter_width * self.step, config.filters)
-        self.highways = nn.ModuleList(Highway(config.filters) for _ in range(config.highway_layers))
+        self.highways = Parts(Highway(config.filters) for _ in range(config.highway_layers))
 
     def forward(self, characters: Tensor) -> Tensor:
         """From each word's character embeddings, side by side."""

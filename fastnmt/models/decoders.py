@@ -5,13 +5,13 @@ The previous token and the context each go through one product that serves all t
 
 from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from fastnmt.models.attention import Attention
 from fastnmt.models.cells import Cell
 from fastnmt.models.config import ModelConfig
 from fastnmt.models.encoders import Source
-from fastnmt.models.parts import Dense, Linear, Part, skip
+from fastnmt.models.parts import Dense, Linear, Part, Parts, skip
 from fastnmt.ops import functional as ops
 
 
@@ -55,10 +55,8 @@ class Decoder(Part):
         super().__init__(config)
         kind, size, upper = config.decoder_cell, config.decoder_size, config.decoder_layers - 1
         self.cell = Cell(config, kind, size, config.decoder_transitions)
-        self.upper = nn.ModuleList(
-            Cell(config, kind, size, config.upper_transitions) for _ in range(upper)
-        )
-        self.upper_gates = nn.ModuleList(Linear(size, self.cell.width) for _ in range(upper))
+        self.upper = Parts(Cell(config, kind, size, config.upper_transitions) for _ in range(upper))
+        self.upper_gates = Parts(Linear(size, self.cell.width) for _ in range(upper))
         if config.start not in ("copy", "zeros"):
             inputs = config.encoder_size if config.start == "backward" else config.encoded_size
             self.initial = Dense(config, inputs, size)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fastnmt.models.cells import Cell
 from fastnmt.models.config import ModelConfig
-from fastnmt.models.parts import Linear, Part, joined, skip
+from fastnmt.models.parts import Linear, Part, Parts, joined, skip
 from fastnmt.ops import functional as ops
 from fastnmt.ops.grconv import initial_weight
 
@@ -60,7 +60,7 @@ class Layer(Part):
         ]
         self.widths = [cell.width for cell in cells]
         self.gates = Linear(inputs, sum(self.widths))
-        self.cells = nn.ModuleList(cells)
+        self.cells = Parts(cells)
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The output, and each cell's states."""
@@ -75,7 +75,7 @@ class Tower(Part):
     def __init__(self, config: ModelConfig, inputs: int, layers: Sequence[Directions]) -> None:
         super().__init__(config)
         sizes = [inputs, *(len(directions) * config.encoder_size for directions in layers)]
-        self.layers = nn.ModuleList(
+        self.layers = Parts(
             Layer(config, size, directions) for size, directions in zip(sizes, layers, strict=False)
         )
         self.skips_first = config.encoder_residual in ("plain", "dense")
@@ -115,10 +115,10 @@ class RecurrentEncoder(Part):
         self.directions = [
             [reverse for layer in level for reverse in layer] for level in zip(*layout, strict=True)
         ]
-        self.queries = nn.ModuleList(
+        self.queries = Parts(
             Linear(inputs, inputs, bias=False) for _ in range(config.self_attention_layers)
         )
-        self.towers = nn.ModuleList(Tower(config, inputs, layers) for layers in layout)
+        self.towers = Parts(Tower(config, inputs, layers) for layers in layout)
         size = len(self.directions[-1]) * config.encoder_size
         self.projection = Linear(size, config.encoder_size) if config.encoder_projection else None
 

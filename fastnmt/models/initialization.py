@@ -39,6 +39,6 @@ def initialize(model: Seq2Seq, scheme: Scheme, scale: float) -> None:
     attention: Attention | None = model.decoder.attention
     if scheme == "groundhog" and attention and attention.kind == "additive":
         assert attention.query
-        attention.query.weight /= 10
+        attention.query.weight.div_(10)
         attention.memory.weight[: attention.key_size] /= 10
         attention.score.zero_()

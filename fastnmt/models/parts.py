@@ -1,13 +1,16 @@
 """Parameters that the encoders and decoders share, each bound to its operation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from fastnmt.models.config import ModelConfig, Residual
 from fastnmt.ops import functional as ops
+
+T = TypeVar("T", bound=nn.Module)
 
 
 class Part(nn.Module):
@@ -23,6 +26,16 @@ class Part(nn.Module):
     def norm(self, size: int) -> Callable[[Tensor], Tensor]:
         """A new layer normalisation, if the model has those."""
         return LayerNorm(size) if self.config.layer_norm else _unchanged
+
+
+class Parts(nn.ModuleList, Generic[T]):
+    """A list whose members keep their type."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, parts: Iterable[T]) -> None: ...
+        def __iter__(self) -> Iterator[T]: ...
+        def __getitem__(self, index: int) -> T: ...  # type: ignore[override]
 
 
 def _unchanged(x: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """A translator's recurrent operations on the Triton kernels."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -12,8 +14,8 @@ def _gru(reset_after: bool) -> str:
     return "gru" if reset_after else "gru_reset_before"
 
 
-def _one_direction(*tensors: Tensor | None) -> list[Tensor]:
-    return [x if x is None else x[None] for x in tensors]  # type: ignore[misc]
+def _one_direction(*tensors: Tensor | None) -> list[Any]:
+    return [x if x is None else x[None] for x in tensors]
 
 
 class TritonKernels:
@@ -21,13 +23,13 @@ class TritonKernels:
         self, gates: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None, reset_after: bool
     ) -> Tensor:
         tensors = _one_direction(gates[None], state, None, weight, bias)
-        return recurrence(_gru(reset_after), *tensors, None)[1][0]  # type: ignore[call-arg]
+        return recurrence(_gru(reset_after), *tensors)[1][0]
 
     def lstm_cell(
         self, gates: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None = None
     ) -> Tensor:
         tensors = _one_direction(gates[None], *state.chunk(2, dim=-1), weight, bias)
-        _, h, c = recurrence("lstm", *tensors, None)  # type: ignore[call-arg]
+        _, h, c = recurrence("lstm", *tensors)
         assert c is not None
         return torch.cat([h[0], c[0]], dim=-1)
 
@@ -42,7 +44,7 @@ class TritonKernels:
     ) -> Tensor:
         zeros = gates.new_zeros(len(gates), weight.shape[1])
         tensors = _one_direction(gates.transpose(0, 1), zeros, None, weight, bias)
-        states = recurrence(_gru(reset_after), *tensors, lengths, reverse=reverse)[0]  # type: ignore[misc]
+        states = recurrence(_gru(reset_after), *[*tensors, lengths, None, reverse])[0]
         return states.transpose(0, 1)
 
     def grconv(

@@ -66,7 +66,7 @@ def test_nan_in_any_weight_is_named(path, precision):
     [
         ({"op": "fourier"}, "operation 'fourier' is not known"),
         ({"attributes": {"activation": "none", "gain": 2}}, "argument 'gain' is not known"),
-        ({"weights": {"weight": "decoder.query.weight"}}, "does not fit its input"),
+        ({"weights": {"weight": "decoder.attention.query.weight"}}, "does not fit its input"),
         ({"weights": {"weight": "absent"}}, "absent is missing"),
         ({"inputs": {"x": "later"}}, "value 'later' is not known"),
     ],
