@@ -4,13 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fastnmt.errors import InputError, LayerError, ModelError, TooLongError
-from fastnmt.translator import Translation, Translator
+from fastnmt.language_model import LanguageModel, Sample
+from fastnmt.translation import Translation
+from fastnmt.translator import Translator
 
 if TYPE_CHECKING:
     from fastnmt import nn as nn
     from fastnmt.nn.swap import accelerate as accelerate
 
-__all__ = ["InputError", "LayerError", "ModelError", "TooLongError", "Translation", "Translator"]
+__all__ = [
+    "InputError",
+    "LanguageModel",
+    "LayerError",
+    "ModelError",
+    "Sample",
+    "TooLongError",
+    "Translation",
+    "Translator",
+]
 __version__ = "0.1.0"
 
 

@@ -1,85 +1,49 @@
 """Text in, text out, over the native engine."""
 
-import json
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Unpack, overload
 
 from fastnmt import _native
-from fastnmt.errors import InputError, ModelError, TooLongError
-from fastnmt.stored import ModelPath, locate, open_model
+from fastnmt.alignment import as_rows, stand_in, write
+from fastnmt.decoding import STOPPED_EARLY, Options, Progress, engine_options
+from fastnmt.errors import InputError, TooLongError
+from fastnmt.loaded import Loaded, Models, as_list, encode
 from fastnmt.text.sentences import Layout, split_sentences
-from fastnmt.text.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-Progress = Callable[[int], object]
-"""Gets the number of sentences finished, about 20 times a second. Raising cancels the call."""
+from fastnmt.translation import Translation, Untokenized
 
 
-@dataclass(slots=True)
-class Translation:
-    text: str
-    tokens: list[str]  # Subword pieces, with the EOS unless it `hit_length_limit`.
-    log_prob: float
-    score: float  # log_prob / len(tokens) ** length_penalty
-    hit_length_limit: bool = False
-    alternatives: list["Translation"] = field(default_factory=list)  # The next best, in order.
-    source_tokens: list[str] = field(default_factory=list, repr=False)  # With the EOS.
-    _attention: bytes = field(default=b"", repr=False)
-
-    @property
-    def attention(self) -> "NDArray[np.float32] | None":
-        """Weights, (tokens, source_tokens). None if the model has none or none were kept."""
-        import numpy as np  # Here, because it would double the time to a first translation.
-
-        if not self._attention:
-            return None
-        return np.frombuffer(self._attention, np.float32).reshape(len(self.tokens), -1).copy()
-
-    def __str__(self) -> str:
-        return self.text
-
-
-class Translator:
+class Translator(Loaded):
     """A loaded model. Threads may share one, and it keeps working after a fork.
 
     Args:
         model: a model file or a training run's folder; None is the built-in English-French model.
+            A list of them is an ensemble.
         device: "cpu".
         precision: "fp32" or "int8"; None is as stored.
         threads: the most that one call uses; None is every core that the process may use.
     """
 
+    _READS_SOURCE = True
+    _WRONG_KIND = (
+        "it is a language model, not a translator; "
+        "use fastnmt.LanguageModel, `fastnmt perplexity` or `fastnmt sample`"
+    )
+
     def __init__(
         self,
-        model: ModelPath = None,
+        model: Models = None,
         device: str = "cpu",
         precision: str | None = None,
         threads: int | None = None,
     ) -> None:
-        if str(device) != "cpu":
-            raise InputError(f"device is {device!r}; the engine runs only on 'cpu'")
-        self.path = locate(model)
-        with open_model(model) as file:
-            self.engine = _native.Engine(file, precision, threads)
-            self.about: dict[str, Any] = json.loads(file.manifest).get("about", {})
-            if "tokenizer.source" not in file:
-                raise ModelError("it has no tokenizer")
-            self.source_tokenizer = Tokenizer(file.read_bytes("tokenizer.source"))
-            self.target_tokenizer = self.source_tokenizer
-            if "tokenizer.target" in file:
-                self.target_tokenizer = Tokenizer(file.read_bytes("tokenizer.target"))
-            sizes = len(self.source_tokenizer), len(self.target_tokenizer)
-            if sizes != (self.engine.source_vocabulary, self.engine.target_vocabulary):
-                raise ModelError("its tokenizers and its embeddings differ in size")
+        super().__init__(model, device, precision, threads)
+        self.source_tokenizer = self._sources[0].tokenizer
+        self._attended = self._sources[self.engine.attended_source or 0].tokenizer
 
-    def __repr__(self) -> str:
-        precision, threads = self.engine.precision, self.engine.threads
-        return f"Translator({str(self.path)!r}, {precision=}, {threads=})"
+    def require_attention(self, purpose: str) -> None:
+        if self.engine.attended_source is None:
+            raise InputError(f"{purpose} needs attention, and {self.path} has none")
 
     @overload
     def translate(  # type: ignore[overload-overlap]
@@ -89,8 +53,11 @@ class Translator:
         n_best: int = ...,
         length_penalty: float = ...,
         *,
+        prefix: str | Iterable[str] = ...,
+        indices: Sequence[int] | None = ...,
         attention: bool = ...,
         progress: Progress | None = ...,
+        **options: Unpack[Options],
     ) -> Translation: ...
 
     @overload
@@ -101,8 +68,11 @@ class Translator:
         n_best: int = ...,
         length_penalty: float = ...,
         *,
+        prefix: str | Iterable[str] = ...,
+        indices: Sequence[int] | None = ...,
         attention: bool = ...,
         progress: Progress | None = ...,
+        **options: Unpack[Options],
     ) -> list[Translation]: ...
 
     def translate(
@@ -112,48 +82,85 @@ class Translator:
         n_best: int = 1,
         length_penalty: float = 1.0,
         *,
+        prefix: str | Iterable[str] = "",
+        indices: Sequence[int] | None = None,
         attention: bool = True,
         progress: Progress | None = None,
+        **options: Unpack[Options],
     ) -> Translation | list[Translation]:
         """Translate a sentence, or each of many. For paragraphs, use `translate_text`.
 
-        A `beam_size` of 1 is greedy search. `attention=False` saves the memory of the weights.
+        Args:
+            beam_size: 1 is greedy search.
+            prefix: how every translation starts, or a list with a start for each.
+            indices: the sentences' places in a longer stream. With the seed, they fix the samples.
+            attention: False saves the memory of the weights, and leaves no alignment.
+            options: see `fastnmt.decoding.Options`.
         """
-        sources = _encode(text, "sentence", self.source_tokenizer, self.engine.most_source_tokens)
+        keywords, dictionary = engine_options(options), options.get("dictionary")
+        if dictionary is not None and not isinstance(dictionary, Mapping):
+            raise TypeError(f"dictionary is a {type(dictionary).__name__}; expected a dict")
+        if dictionary is not None or options.get("replace_unk"):
+            self.require_attention("replacing unknown words")
+            keywords["unsuppressed"], dictionary = self.target_tokenizer.unk, dictionary or {}
+
+        sentences = as_list(text)
+        prefixes = [prefix] * len(sentences) if isinstance(prefix, str) else as_list(prefix)
+        indices = range(len(sentences)) if indices is None else indices
+        for name, count in ("prefixes", len(prefixes)), ("indices", len(indices)):
+            if count != len(sentences):
+                raise InputError(f"there are {len(sentences)} sentences but {count} {name}")
+        encoded = encode(sentences, "sentence", *self._sources)
+        kept: Sequence[int] = range(len(sentences))  # Those that hold more than an EOS.
+        for ids, (tokenizer, _) in zip(encoded, self._sources, strict=True):
+            kept = [i for i in kept if len(ids[i]) > tokenizer.width]
+        sources, *others = ([ids[i] for i in kept] for ids in encoded)
+        if prefix != "":
+            starts = self._encode_prefixes(prefixes, options.get("max_length", 0))
+            keywords["prefixes"] = [starts[i] for i in kept]
+
         found = self.engine.search(
-            [ids for ids in sources if len(ids) > 1],
+            sources,
+            other_sources=others,
+            indices=[indices[i] for i in kept],
             beam_size=beam_size,
             n_best=n_best,
             length_penalty=length_penalty,
-            attention=attention,
+            attention=attention or dictionary is not None,
             progress=progress,
+            **keywords,
         )
-        lists = iter(found.hypotheses())
-        results = [
-            self._result(ids, next(lists)) if len(ids) > 1 else Translation("", [], 0.0, 0.0)
-            for ids in sources
-        ]
-        return results[0] if isinstance(text, str) else results
-
-    def _result(self, source: list[int], hypotheses: "list[_native.Hypothesis]") -> Translation:
-        target = self.target_tokenizer
-        source_pieces, pieces = self.source_tokenizer.pieces, target.pieces
-        source_tokens = [source_pieces[i] for i in source]
-        best, *others = (
-            Translation(
-                target.decode(ids),
-                [pieces[i] for i in ids],
-                log_prob,
-                score,
-                ids[-1] != target.eos,
-                [],
-                source_tokens,
-                weights,
+        results = {}
+        for i, hypotheses in zip(kept, found.hypotheses(), strict=True):
+            source = Untokenized(sentences[i], self._attended)
+            best, *rest = (
+                self._result(one, source, prefixes[i], dictionary, attention) for one in hypotheses
             )
-            for ids, log_prob, score, weights in hypotheses
+            results[i], best.alternatives = best, rest
+        ordered = [results.get(i) or Translation("", [], 0.0, 0.0) for i in range(len(sentences))]
+        return ordered[0] if isinstance(text, str) else ordered
+
+    def _result(
+        self,
+        hypothesis: "_native.Hypothesis",
+        source: Untokenized,
+        prefix: str,
+        dictionary: Mapping[str, str] | None,
+        keep_attention: bool,
+    ) -> Translation:
+        """UNK is replaced unless `dictionary` is None."""
+        ids, log_prob, score, weights = hypothesis
+        target, tokens = self.target_tokenizer, self._spell(ids, prefix)
+        if dictionary is not None and target.unk in ids:
+            words, rows = source.tokens()[:-1], as_rows(weights, len(ids))
+            for i in range(len(target.encode(prefix)) - 1, len(ids)):
+                if ids[i] == target.unk:
+                    tokens[i] = stand_in(words, rows[i], tokens[i - 1] if i else "", dictionary)
+        text = write(target, ids, tokens) if target.unk in ids else target.decode(ids)
+        weights = weights if keep_attention else b""
+        return Translation(
+            text, tokens, log_prob, score, ids[-1] != target.eos, [], source, weights
         )
-        best.alternatives = others
-        return best
 
     @overload
     def score(  # type: ignore[overload-overlap]
@@ -173,11 +180,9 @@ class Translator:
         progress: Progress | None = None,
     ) -> float | list[float]:
         """log p(target | source) for each pair, EOS included."""
-        scores = self.engine.score(
-            _encode(sources, "source", self.source_tokenizer, self.engine.most_source_tokens),
-            _encode(targets, "target", self.target_tokenizer, self.engine.most_target_tokens),
-            progress,
-        )
+        first, *others = encode(as_list(sources), "source", *self._sources)
+        [target_ids] = encode(as_list(targets), "target", self._target)
+        scores = self.engine.score(first, target_ids, progress, others)
         return scores[0] if isinstance(sources, str) else scores
 
     def split(self, lines: Sequence[str]) -> Layout:
@@ -187,7 +192,13 @@ class Translator:
         normalize = self.source_tokenizer.normalize
         return Layout(lines, lambda line: split_sentences(normalize(line), language))
 
-    def translate_text(self, document: str, beam_size: int = 5, length_penalty: float = 1.0) -> str:
+    def translate_text(
+        self,
+        document: str,
+        beam_size: int = 5,
+        length_penalty: float = 1.0,
+        **options: Unpack[Options],
+    ) -> str:
         """Translate sentence by sentence, keeping lines, line endings and indentation."""
         if not isinstance(document, str):
             raise TypeError(f"document is a {type(document).__name__}; expected a str")
@@ -195,7 +206,7 @@ class Translator:
         layout = self.split(lines)
         try:
             results = self.translate(
-                layout.sentences, beam_size, 1, length_penalty, attention=False
+                layout.sentences, beam_size, 1, length_penalty, attention=False, **options
             )
         except TooLongError as error:
             indices = tuple(dict.fromkeys(layout.line_of[i] for i in error.indices))
@@ -208,25 +219,3 @@ class Translator:
         return "\n".join(
             new + "\r" * old.endswith("\r") for old, new in zip(lines, translated, strict=True)
         )
-
-
-STOPPED_EARLY = "the translation reached the length limit before it ended"
-
-
-def _encode(
-    text: str | Iterable[str], noun: str, tokenizer: Tokenizer, limit: int
-) -> list[list[int]]:
-    if isinstance(text, bytes) or not isinstance(text, Iterable):
-        raise TypeError(f"expected a str or a list of them, not {type(text).__name__}")
-    encoded, too_long = [], []
-    for index, sentence in enumerate([text] if isinstance(text, str) else text):
-        if not isinstance(sentence, str):
-            raise TypeError(f"the {noun} at index {index} is {sentence!r:.60}; expected a str")
-        if ids := tokenizer.encode_within(sentence, limit):
-            encoded.append(ids)
-        else:
-            too_long.append(index)
-    if too_long:
-        reason = f"is longer than the limit of {limit:,} tokens"
-        raise TooLongError(f"the {noun} at index {too_long[0]} {reason}", tuple(too_long), reason)
-    return encoded

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import fastnmt
-from fastnmt.cli import bench, evaluate, models, train, translate
+from fastnmt.cli import bench, evaluate, language_model, models, train, translate
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
 
@@ -16,6 +16,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(translate.translate)
 app.command()(evaluate.score)
 app.command()(evaluate.evaluate)
+app.command()(language_model.perplexity)
+app.command()(language_model.sample)
 app.command()(train.train)
 app.command()(models.info)
 app.command()(models.export)

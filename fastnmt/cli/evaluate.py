@@ -11,7 +11,7 @@ import typer
 from fastnmt.cli import options
 from fastnmt.cli.batches import MOST_LINES, skipping_long
 from fastnmt.cli.console import progress_bar, refuse_overwriting, writing
-from fastnmt.cli.translate import Job
+from fastnmt.cli.job import Job
 from fastnmt.errors import InputError
 from fastnmt.text.corpus import check_aligned, read_lines, read_pairs
 from fastnmt.translator import Translator
@@ -21,7 +21,7 @@ def score(
     source: options.Source = None,
     target: options.Target = None,
     pairs: options.Pairs = None,
-    model: options.Model = None,
+    model: options.Models = None,
     output: options.Output = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -29,8 +29,8 @@ def score(
 ) -> None:
     """Print log p(target | source) for each line."""
     sources, targets = options.read_parallel(source, target, pairs, encoding)
-    translator = Translator(model, precision=precision, threads=threads)
-    refuse_overwriting(output, translator.path, source, target, pairs)
+    translator = Translator(model or None, precision=precision, threads=threads)
+    refuse_overwriting(output, *translator.paths, source, target, pairs)
     skipped = False
     with writing(output) as write, progress_bar("Scoring", len(sources)) as show:
         for start in range(0, len(sources), MOST_LINES):
@@ -49,6 +49,7 @@ def score(
 
 
 def evaluate(
+    context: typer.Context,
     source: options.Source = None,
     reference: Annotated[
         list[Path] | None,
@@ -58,12 +59,18 @@ def evaluate(
     hypothesis: Annotated[
         Path | None, typer.Option(help="Evaluate these translations, and run no model.")
     ] = None,
-    model: options.Model = None,
+    model: options.Models = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Keep the translations here.")
     ] = None,
     beam_size: options.BeamSize = 5,
     length_penalty: options.LengthPenalty = 1.0,
+    gnmt: options.Gnmt = False,
+    min_length: options.MinLength = 0,
+    max_length: options.MaxLength = 0,
+    no_repeat_ngram: options.NoRepeatNgram = 0,
+    replace_unk: options.ReplaceUnk = False,
+    dictionary: options.Dictionary = None,
     tokenize: Annotated[
         str | None,
         typer.Option(
@@ -94,10 +101,9 @@ def evaluate(
     lines = files[next(path for path in (hypothesis, source, pairs) if path)]
     skipped = False
     if not hypothesis:
-        job = Job(
-            Translator(model, precision=precision, threads=threads), beam_size, length_penalty
-        )
-        refuse_overwriting(output, job.translator.path, *files)
+        translator = Translator(model or None, precision=precision, threads=threads)
+        job = Job(translator, beam_size, length_penalty, options.decoding(context))
+        refuse_overwriting(output, *translator.paths, dictionary, *files)
         with writing(output) as write, progress_bar("Translating", len(lines)) as show:
             lines = list(chain.from_iterable(job.run(lines, show)))
             write(lines if output else [])

@@ -1,0 +1,130 @@
+"""A model or an ensemble in the engine, with its tokenizers."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fastnmt import _native
+from fastnmt.errors import InputError, ModelError, TooLongError
+from fastnmt.stored import ModelPath, locate, open_model
+from fastnmt.text.tokenizer import Tokenizer, load_tokenizer
+
+Models = ModelPath | Sequence[ModelPath]
+"""Several are an ensemble."""
+
+
+class Reader(NamedTuple):
+    tokenizer: Tokenizer
+    limit: int  # Tokens before the EOS.
+
+
+class _Member(NamedTuple):
+    engine: _native.Engine
+    source: Tokenizer
+    target: Tokenizer
+    about: dict[str, Any]
+
+
+class Loaded:
+    """What a translator and a language model share. `path` and `about` are the first member's."""
+
+    _READS_SOURCE: bool
+    _WRONG_KIND: str
+
+    def __init__(
+        self, model: Models, device: str, precision: str | None, threads: int | None
+    ) -> None:
+        if str(device) != "cpu":
+            raise InputError(f"device is {device!r}; the engine runs only on 'cpu'")
+        models = [model] if model is None or isinstance(model, str | os.PathLike) else list(model)
+        if not models:
+            raise InputError("the list of models is empty")
+        self.paths = [locate(one) for one in models]
+        self.path = self.paths[0]
+        members = [self._load(path, precision, threads) for path in self.paths]
+        self.about, self.target_tokenizer = members[0].about, members[0].target
+        for path, member in zip(self.paths[1:], members[1:], strict=True):
+            if member.target.pieces != self.target_tokenizer.pieces:
+                raise ModelError(
+                    f"{self.path} and {path} have different target vocabularies; "
+                    "an ensemble's members must share one"
+                )
+
+        # Each distinct source tokenizer reads a sentence once.
+        readers: dict[bytes, Reader] = {}
+        for member in sorted(members, key=lambda one: -one.engine.most_source_tokens):
+            readers[member.source.proto] = Reader(member.source, member.engine.most_source_tokens)
+        protos = list(dict.fromkeys(member.source.proto for member in members))
+        self._sources = [readers[proto] for proto in protos]
+        self.engine = _native.Engine.ensemble(
+            [member.engine for member in members],
+            [protos.index(member.source.proto) for member in members],
+        )
+        self._target = Reader(self.target_tokenizer, self.engine.most_target_tokens)
+
+    def _load(self, path: ModelPath, precision: str | None, threads: int | None) -> _Member:
+        with open_model(path) as file:
+            engine = _native.Engine(file, precision, threads)
+            if bool(engine.source_vocabulary) != self._READS_SOURCE:
+                raise ModelError(self._WRONG_KIND)
+            if "tokenizer.source" not in file:
+                raise ModelError("it has no tokenizer")
+            source = target = load_tokenizer(file.read_bytes("tokenizer.source"))
+            if "tokenizer.target" in file:
+                target = load_tokenizer(file.read_bytes("tokenizer.target"))
+            if len(target) != engine.target_vocabulary or (
+                self._READS_SOURCE and len(source) != engine.source_vocabulary
+            ):
+                raise ModelError("its tokenizers and its embeddings differ in size")
+            return _Member(engine, source, target, json.loads(file.manifest).get("about", {}))
+
+    def __repr__(self) -> str:
+        model = [str(path) for path in self.paths] if self.paths[1:] else str(self.path)
+        precision, threads = self.engine.precision, self.engine.threads
+        return f"{type(self).__name__}({model!r}, {precision=}, {threads=})"
+
+    def _encode_prefixes(self, prefixes: list[str], max_length: int) -> list[list[int]]:
+        limit = self._target.limit
+        reader = self._target._replace(limit=max_length if 0 < max_length < limit else limit)
+        return [ids[:-1] for ids in encode(prefixes, "prefix", reader)[0]]
+
+    def _spell(self, ids: list[int], prefix: str) -> list[str]:
+        """The tokens of `ids`, which start with `prefix`. Its unknown words are kept as written."""
+        target = self.target_tokenizer
+        pieces = target.pieces
+        tokens = [pieces[i] for i in ids]
+        if prefix and target.unk in ids:
+            for place, token in enumerate(target.tokens(prefix)[:-1]):
+                if ids[place] == target.unk:
+                    tokens[place] = token
+        return tokens
+
+
+def as_list(text: str | Iterable[str]) -> list[str]:
+    if isinstance(text, bytes) or not isinstance(text, Iterable):
+        raise TypeError(f"expected a str or a list of them, not {type(text).__name__}")
+    return [text] if isinstance(text, str) else list(text)
+
+
+def encode(sentences: list[str], noun: str, *readers: Reader) -> list[list[list[int]]]:
+    """Each reader's ids for each sentence. An error calls a sentence a `noun`."""
+    encoded: list[list[list[int]]] = []
+    exceeded: dict[int, int] = {}
+    for tokenizer, limit in readers:
+        encoded.append(mine := [])
+        for index, sentence in enumerate(sentences):
+            if not isinstance(sentence, str):
+                raise TypeError(f"the {noun} at index {index} is {sentence!r:.60}; expected a str")
+            if ids := tokenizer.encode_within(sentence, limit):
+                mine.append(ids)
+            else:
+                exceeded[index] = limit
+    if exceeded:
+        indices = tuple(sorted(exceeded))
+        reason = f"is longer than the limit of {exceeded[indices[0]]:,} tokens"
+        message = f"the {noun} at index {indices[0]} {reason}"
+        raise TooLongError(
+            message, indices, f"has a prefix that {reason}" if noun == "prefix" else reason
+        )
+    return encoded
