@@ -9,6 +9,10 @@ class ModelError(InputError):
     """A model cannot be loaded, exported or converted."""
 
 
+class DivergedError(InputError):
+    """Training stopped because its loss or gradient was not finite."""
+
+
 class LayerError(InputError, RuntimeError):
     """A layer's argument has the wrong shape, type or device. torch raises either base for that."""
 

@@ -27,15 +27,28 @@ def corpus_metrics(
     """`references` holds one or more lists, each as long as `hypotheses`. Text is put in NFC."""
     if not hypotheses:
         raise InputError("there are no lines to evaluate")
-    ours, *theirs = (
-        [unicodedata.normalize("NFC", line) for line in lines]
-        for lines in (hypotheses, *references)
-    )
+    ours, *theirs = map(_composed, (hypotheses, *references))
     results = []
     for metric in (BLEU(tokenize=choose_tokenizer(theirs[0], tokenize)), CHRF()):
         score = metric.corpus_score(ours, theirs)
         results.append(Metric(score.name, score.score, str(metric.get_signature())))
     return results
+
+
+class Bleu:
+    """`corpus_metrics`' BLEU against references that are prepared once."""
+
+    def __init__(self, references: Sequence[str]) -> None:
+        lines = _composed(references)
+        # `force` silences a warning about output that looks tokenised.
+        self._metric = BLEU(tokenize=choose_tokenizer(lines), references=[lines], force=True)
+
+    def score(self, hypotheses: Sequence[str]) -> float:
+        return float(self._metric.corpus_score(_composed(hypotheses), None).score)
+
+
+def _composed(lines: Sequence[str]) -> list[str]:
+    return [unicodedata.normalize("NFC", line) for line in lines]
 
 
 def choose_tokenizer(references: Sequence[str], wanted: str | None = None) -> str:

@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from itertools import zip_longest
 from pathlib import Path
 
 from fastnmt.errors import InputError
@@ -56,9 +58,20 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
 
 def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[str]]:
     """Read files that must have the same number of lines."""
-    files = [list(read_lines(path, encoding)) for path in paths]
-    check_aligned(zip(paths, files, strict=True))
-    return files
+    return _columns(stream_aligned(paths, encoding), len(paths))
+
+
+def stream_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
+    """Yield a line of each file at a time. Raises at the end if their lengths differ."""
+    files = [read_lines(path, encoding) for path in paths]
+    for done, row in enumerate(zip_longest(*files)):
+        if None in row:
+            counts = (
+                done + (line is not None) + sum(1 for _ in rest)
+                for line, rest in zip(row, files, strict=True)
+            )
+            check_aligned(zip(paths, map(range, counts), strict=True))
+        yield row
 
 
 def check_aligned(files: Iterable[tuple[Path, Sized]]) -> None:
@@ -73,11 +86,39 @@ def check_aligned(files: Iterable[tuple[Path, Sized]]) -> None:
 
 def read_pairs(path: Path, encoding: str = "utf-8") -> list[list[str]]:
     """The first two columns of a tab-separated file. A blank line is an empty pair."""
-    sources, targets = [], []
+    return _columns(stream_pairs(path, encoding), 2)
+
+
+def stream_pairs(path: Path, encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip() and "\t" not in line:
             raise InputError(f"{path}, line {number}: no tab between the source and the target")
-        source, target, *_ = f"{line}\t".split("\t")
-        sources.append(source)
-        targets.append(target)
-    return [sources, targets]
+        yield tuple(f"{line}\t".split("\t", 2)[:2])
+
+
+def _columns(rows: Iterable[tuple[str, ...]], count: int) -> list[list[str]]:
+    return [list(column) for column in zip(*rows, strict=True)] or [[] for _ in range(count)]
+
+
+class Corpus:
+    """Rows of text that are read from their files anew each time they are iterated.
+
+    A row holds a line of each of `paths`, or with `tabs` the two columns of the one path.
+    """
+
+    def __init__(
+        self, *paths: str | os.PathLike[str], tabs: bool = False, encoding: str = "utf-8"
+    ) -> None:
+        self.paths, self.tabs, self.encoding = [Path(path) for path in paths], tabs, encoding
+        self._rows: list[tuple[str, ...]] | None = None
+
+    def __iter__(self) -> Iterator[tuple[str, ...]]:
+        if self._rows is None:
+            if self.tabs:
+                rows = stream_pairs(self.paths[0], self.encoding)
+            else:
+                rows = stream_aligned(self.paths, self.encoding)
+            if all(path.is_file() for path in self.paths):
+                return rows
+            self._rows = list(rows)  # A pipe can be read only once.
+        return iter(self._rows)

@@ -1,1 +1,1 @@
-"""Training a translator from parallel text."""
+"""Training. `trainer.train` trains a translator; `loop.Loop` trains anything that is a `Task`."""

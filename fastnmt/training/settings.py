@@ -1,70 +1,121 @@
-"""Training settings, and `KEY=VALUE` changes to them and to the model's config."""
+"""The trainer's settings. docs/training.md says what each one does."""
 
-import difflib
-import math
-import typing
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from fastnmt.errors import InputError
-from fastnmt.models import PRESETS, ModelConfig
+from fastnmt.models import ModelConfig, preset_values
+from fastnmt.training.values import sort_values
+
+Vocabulary = Literal["subword", "word", "character"]
+
+DEFAULT_PRESET = "cgru"
+_FINE_TUNING_SHARE = 0.2  # Of the preset's learning rate, at which a model would forget too much.
+_VOCABULARY_KEYS = ("vocab_size", "source_vocabulary", "target_vocabulary", "vocab_sample")
 
 
 @dataclass(frozen=True)
-class TrainingSettings:
-    vocab_size: int = 8000  # The most pieces, for both languages together.
-    epochs: int = 10
-    batch_tokens: int = 1200  # Padded tokens on a batch's longer side.
-    learning_rate: float = 0.003  # Adam's, at its highest.
-    label_smoothing: float = 0.1
+class LoopSettings:
+    """What the loop needs, whatever it trains."""
+
+    optimizer: Literal["adam", "adadelta", "sgd"] = "adam"
+    learning_rate: float = 0.003
+    beta1: float = 0.9
+    beta2: float = 0.98
+    schedule: Literal["linear", "constant", "inverse_sqrt", "halving", "plateau"] = "linear"
+    warm_up: float = 0.03  # Below 1, a share of the run; otherwise updates.
+    halve_after: float = 5.0
+    halve_every: float = 1.0
+    weight_decay: float = 0.0
     clip_norm: float = 5.0
-    max_length: int = 100  # Pairs with more tokens on either side are skipped.
-    max_length_ratio: float = 3.0  # Likewise, where one side is this much longer than the other.
-    valid_every: int = 1000  # Updates. The end of training validates too.
-    source_language: str = "en"  # Chooses the sentence splitter's rules.
+    epochs: float = 10.0
+    accumulate: int = 1
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    valid_every: int = 0
+    patience: int = 0
+    average: int = 3
     seed: int = 1
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
-            if key not in ("source_language", "seed", "label_smoothing") and value <= 0:
-                raise InputError(f"{key} is {value}; it must be above 0")
-        if not 0 <= self.label_smoothing < 1:
-            raise InputError(f"label_smoothing is {self.label_smoothing}; it must be in [0, 1)")
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"seed is {self.seed}; it must be in [0, 2^63)")
+            if not isinstance(value, str) and value < 0:
+                raise InputError(f"{key} is {value}; it must not be negative")
+        self._need_positive("learning_rate", "halve_every", "epochs", "accumulate", "average")
+        self._need_below_one("beta1", "beta2")
+        if self.seed >= 2**63:
+            raise InputError(f"seed is {self.seed}; it must be below 2^63")
+
+    def _need_positive(self, *keys: str) -> None:
+        for key in keys:
+            if getattr(self, key) <= 0:
+                raise InputError(f"{key} is {getattr(self, key)}; it must be above 0")
+
+    def _need_below_one(self, *keys: str) -> None:
+        for key in keys:
+            if getattr(self, key) >= 1:
+                raise InputError(f"{key} is {getattr(self, key)}; it must be below 1")
 
 
-def resolve_settings(preset: str, changes: Sequence[str]) -> tuple[ModelConfig, TrainingSettings]:
-    if preset not in PRESETS:
-        raise InputError(f"there is no preset {preset!r}; choose from {', '.join(PRESETS)}")
-    model_types = typing.get_type_hints(ModelConfig)
-    del model_types["source_vocab_size"], model_types["target_vocab_size"]  # Set by vocab_size.
-    types = model_types | typing.get_type_hints(TrainingSettings)
-    values = {}
-    for change in changes:
-        key, equals, text = (part.strip() for part in change.partition("="))
-        if not equals:
-            raise InputError(f"--set {change}: expected KEY=VALUE")
-        if key not in types:
-            nearest = difflib.get_close_matches(key, types, n=1, cutoff=0)[0]
-            raise InputError(f"there is no setting {key!r}; the nearest is {nearest!r}")
-        values[key] = _parse(key, text, types[key])
-    model_values = {key: values.pop(key) for key in model_types if key in values}
-    return replace(PRESETS[preset], **model_values), TrainingSettings(**values)
+@dataclass(frozen=True)
+class TrainingSettings(LoopSettings):
+    """With what a translator or a recurrent language model needs besides."""
+
+    source_vocabulary: Vocabulary = "subword"
+    target_vocabulary: Vocabulary = "subword"
+    vocab_size: int = 8000
+    vocab_sample: int = 100_000
+    batch_tokens: int = 1200
+    batch_sentences: int = 0
+    label_smoothing: float = 0.1
+    max_length: int = 100
+    max_length_ratio: float = 3.0
+    initialization: Literal["scaled", "groundhog", "uniform", "glorot"] = "scaled"
+    init_scale: float = 0.1
+    valid_metric: Literal["bleu", "loss"] = "bleu"
+    valid_beam: int = 1
+    source_language: str = "en"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._need_positive("vocab_size", "vocab_sample", "batch_tokens", "max_length")
+        self._need_positive("init_scale", "valid_beam")
+        self._need_below_one("label_smoothing")
+        if self.max_length_ratio < 1:
+            raise InputError(f"max_length_ratio is {self.max_length_ratio}; it must be at least 1")
+        if self.valid_beam > 256:
+            raise InputError(f"valid_beam is {self.valid_beam}; it must be at most 256")
 
 
-def _parse(key: str, text: str, kind: Any) -> Any:
-    if kind is str:
-        return text
-    if kind in (int, float):
-        try:
-            if math.isfinite(number := kind(text)):
-                return number
-        except ValueError:
-            pass
-        raise InputError(f"{key}={text}: expected {'an integer' if kind is int else 'a number'}")
-    choices = {str(choice).lower(): choice for choice in typing.get_args(kind) or (True, False)}
-    if text.lower() not in choices:
-        raise InputError(f"{key}={text}: expected one of {', '.join(choices)}")
-    return choices[text.lower()]
+def resolve_settings(
+    preset: str, changes: Mapping[str, Any], start: ModelConfig | None = None
+) -> tuple[ModelConfig, TrainingSettings]:
+    """The preset with `changes`. The config's vocabulary sizes are the most that may be learnt.
+
+    `start` is the config of a model to fine-tune, which takes the place of the preset's model.
+    """
+    model, training = sort_values(preset_values(preset), ModelConfig, TrainingSettings)
+    model_changes, training_changes = sort_values(changes, ModelConfig, TrainingSettings)
+    if "batch_tokens" in changes:
+        training.pop("batch_sentences", None)  # The preset's would silently win.
+    training |= training_changes
+    if training.get("schedule") in ("constant", "halving", "plateau"):
+        training.setdefault("warm_up", 0.0)  # As in the papers.
+    settings = TrainingSettings(**training)
+    if start:
+        for key in (*model_changes, *(key for key in _VOCABULARY_KEYS if key in changes)):
+            if "dropout" not in key and model_changes.get(key) != getattr(start, key, ...):
+                raise InputError(f"{key} cannot be set with --init-from: the model fixes it")
+        if "learning_rate" not in changes:
+            settings = replace(settings, learning_rate=settings.learning_rate * _FINE_TUNING_SHARE)
+        return replace(start, **model_changes), settings
+    sizes = dict.fromkeys(("source_vocab_size", "target_vocab_size"), settings.vocab_size)
+    model = model | sizes if "vocab_size" in changes else sizes | model
+    config = ModelConfig(**model | model_changes)
+    is_joint = config.tie_source and not config.is_language_model
+    if is_joint and settings.source_vocabulary != settings.target_vocabulary:
+        raise InputError(
+            f"a {settings.source_vocabulary} source and a {settings.target_vocabulary} target "
+            "cannot share a vocabulary; set tie_source=false"
+        )
+    return config, settings

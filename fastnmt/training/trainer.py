@@ -1,181 +1,206 @@
-"""The training loop, and the run folder that it leaves."""
+"""`train`: from text to a run's folder, as `fastnmt train` does."""
 
-import json
+import hashlib
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
-from itertools import chain
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from fastnmt.errors import InputError
-from fastnmt.export.pytorch import export_model
-from fastnmt.models import ModelConfig, Seq2Seq
-from fastnmt.ops.functional import NO_TOKEN
-from fastnmt.stored import MODEL_NAME
-from fastnmt.text.tokenizer import learn_tokenizer
-from fastnmt.training import data
-from fastnmt.training.settings import TrainingSettings
+from fastnmt.export.pytorch import load_model
+from fastnmt.models import ModelConfig, Seq2Seq, initialize
+from fastnmt.stored import locate
+from fastnmt.text.spelling import spell_vocabulary
+from fastnmt.training.advice import advise
+from fastnmt.training.alignment import find_misalignment
+from fastnmt.training.curve import draw_curve
+from fastnmt.training.folder import Record, RunFolder
+from fastnmt.training.loop import Control, Loop
+from fastnmt.training.prepare import count_sides, load_prepared, prepare
+from fastnmt.training.settings import DEFAULT_PRESET, TrainingSettings, resolve_settings
+from fastnmt.training.survey import Survey, TextRow, survey_text
+from fastnmt.training.translation import TranslationTask
+from fastnmt.training.vocabulary import Tokenizers, fit_config
+from fastnmt.training.workers import Workers, joined
+from fastnmt.translator import Translator
 
-_WARM_UP = 0.03  # The share of training over which the rate rises. It then falls linearly to zero.
-_FEWEST_BATCHES = 20  # In an epoch, so that a small corpus still gets enough updates.
+__all__ = ["Control", "Result", "train"]
 
-Event = dict[str, Any]
-
-
-def check_folder(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists and is not an empty folder; choose another")
+_DRAWING_SECONDS = 600  # The least time between pictures while training.
 
 
-class Trainer:
-    """Learns the vocabulary and builds the model; `run` trains it.
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    log: list[Record]
+    was_finished: bool = False  # Before this call, which then changed nothing.
 
-    `deadline` is a `time.monotonic()` by which `run` returns. `on_event` gets each record of the
-    log, and `on_progress` the share of training that is done.
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.log) and self.log[-1]["event"] == "end"
+
+    @property
+    def best(self) -> Record | None:
+        """The validation of the model in the folder."""
+        return next((record for record in reversed(self.log) if record.get("best")), None)
+
+
+@dataclass
+class _Start:
+    """A model to fine-tune."""
+
+    model: Seq2Seq
+    tokenizers: Tokenizers
+    about: Record
+    digest: str
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "_Start":
+        translator = Translator(path, threads=1)
+        tokenizers = translator.source_tokenizer, translator.target_tokenizer
+        with locate(path).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return cls(load_model(path), tokenizers, translator.about, f"checksum {digest}")
+
+
+def train(
+    text: Iterable[TextRow],
+    folder: str | os.PathLike[str],
+    valid: Iterable[TextRow] | None = None,
+    *,
+    preset: str = DEFAULT_PRESET,
+    settings: Mapping[str, Any] | None = None,
+    init_from: str | os.PathLike[str] | None = None,
+    device: str = "cpu",
+    control: Control | None = None,
+) -> Result:
+    """Train in `folder`, or go on with the same run there. Under torchrun, every process calls it.
+
+    `text` holds (source, target) rows, or (target,) for a language model, and is read twice: a
+    list, or a `fastnmt.text.corpus.Corpus`. Without `valid`, some rows are held out.
     """
+    control = control or Control()
+    if control.started is None:
+        control = replace(control, started=control.clock())
+    if control.minutes is not None and not 0 < control.minutes < math.inf:
+        raise InputError(f"minutes is {control.minutes}; it must be above 0, and finite")
+    start = None if init_from is None else _Start.load(init_from)
+    changes = dict(settings or {})
+    if start and "source_language" in start.about:
+        changes.setdefault("source_language", start.about["source_language"])
+    config, chosen = resolve_settings(preset, changes, start.model.config if start else None)
 
-    def __init__(
-        self,
-        pairs: Sequence[data.TextPair],
-        valid_pairs: Sequence[data.TextPair] | None,
-        config: ModelConfig,
-        settings: TrainingSettings,
-        folder: Path,
-        deadline: float = math.inf,
-        on_event: Callable[[Event], None] = lambda _: None,
-        on_progress: Callable[[float], None] = lambda _: None,
-    ) -> None:
-        check_folder(folder)
-        self.settings, self.folder, self.deadline = settings, folder, deadline
-        self.on_event, self.on_progress = on_event, on_progress
-        self.rng = np.random.default_rng(settings.seed)
-        torch.manual_seed(settings.seed)
+    with joined(device) as workers, ExitStack() as stack:
+        gpus = [workers.device] if workers.device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(gpus))
+        identity = asdict(config) | asdict(chosen)
+        identity["accumulate x processes"] = identity.pop("accumulate") * workers.count
+        identity |= {"minutes": control.minutes, "init_from": start.digest if start else None}
+        run = _Run(config, chosen, RunFolder(Path(folder), identity), start, workers, control)
+        was_finished = workers.from_first(lambda: run.open(text, valid, stack))
+        if not was_finished:
+            run.train()
+        return Result(Path(folder), workers.from_first(run.folder.read_log), was_finished)
 
-        if valid_pairs is None:
-            pairs, valid_pairs = data.hold_out(pairs, settings.seed)
-        if not any(source.strip() and target.strip() for source, target in pairs):
-            raise InputError("no sentence pairs are left to train on; give it more text")
-        self.tokenizer = learn_tokenizer(chain.from_iterable(pairs), settings.vocab_size)
-        self.pairs, skipped = data.encode_pairs(pairs, self.tokenizer, settings)
-        self.valid_pairs, valid_skipped = data.encode_pairs(valid_pairs, self.tokenizer, settings)
-        for use, kept, counts in (
-            ("training", self.pairs, skipped),
-            ("validation", self.valid_pairs, valid_skipped),
-        ):
-            if not kept:
-                raise InputError(f"no {use} pair is usable; skipped: {counts}")
 
-        size = len(self.tokenizer)
-        self.model = Seq2Seq(replace(config, source_vocab_size=size, target_vocab_size=size))
-        self.optimizer = torch.optim.Adam(self.model.parameters(), betas=(0.9, 0.98), fused=True)
-        self.updates = 0
-        self.best_loss = math.inf
+@dataclass
+class _Run:
+    config: ModelConfig
+    settings: TrainingSettings
+    folder: RunFolder
+    start: _Start | None
+    workers: Workers
+    control: Control
+    misaligned: str | None = None
+    drawn: float = 0.0
 
-        check_folder(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        self._log(
-            "start",
-            pairs=len(self.pairs),
-            skipped=skipped,
-            valid_pairs=len(self.valid_pairs),
-            valid_skipped=valid_skipped,
-            parameters=sum(p.numel() for p in self.model.parameters()),
-            config=asdict(self.model.config),
-            settings=asdict(settings),
+    def open(
+        self, text: Iterable[TextRow], valid: Iterable[TextRow] | None, stack: ExitStack
+    ) -> bool:
+        """Claim the folder until `stack` closes, and prepare the text. True: already finished."""
+        self.folder.is_finished()  # Refuses other settings without reading the text.
+        text = list(text) if isinstance(text, Iterator) else text
+        valid = None if valid is None else list(valid)
+        sides, seed = count_sides(self.config), self.settings.seed
+        surveys = {"training": survey_text(text, sides, self.settings.vocab_sample, seed)}
+        if valid is not None:
+            surveys["validation"] = survey_text(valid, sides, 0, seed)
+        self.folder.identity["the training text"] = str(surveys["training"])
+        self.folder.identity["the validation text"] = str(surveys.get("validation", "held out"))
+        if self.folder.is_finished():
+            return True
+        stack.enter_context(self.folder.claimed())
+        if sides == 2:
+            self._check_alignment(surveys)
+        tokenizers = self.start.tokenizers if self.start else None
+        prepare(
+            text, surveys["training"], valid, self.config, self.settings, self.folder, tokenizers
         )
+        return False
 
-    def run(self) -> None:
-        """Train until the epochs or the time run out. The folder keeps the best model."""
-        started = time.monotonic()
-        valid_tokens = sum(len(target) for _, target in self.valid_pairs)
-        tokens, busy, validated = 0, 0.0, 0
-        for epochs, batch in self._batches():
-            now = time.monotonic()
-            # Leave time for the last validation, which is faster than training on as many tokens.
-            reserve = 1.0 + (valid_tokens * busy / tokens if tokens else 0.0)
-            clock = (now - started) / max(self.deadline - reserve - started, 1e-9)
-            done = max(epochs / self.settings.epochs, clock)
-            if done >= 1 and self.updates:
-                break
-            self.on_progress(done)
-            share = max(min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP)), 0.01)
-            tokens += self._update(batch, self.settings.learning_rate * share)
-            busy += time.monotonic() - now
-            if self.updates % self.settings.valid_every == 0:
-                self._validate(epochs, tokens / busy)
-                validated = self.updates
-        if validated != self.updates:
-            self._validate(epochs, tokens / busy)
-        self.on_progress(1.0)
+    def _check_alignment(self, surveys: Mapping[str, Survey]) -> None:
+        for use, survey in surveys.items():
+            if found := find_misalignment(survey.blocks):
+                self.misaligned = f"the {use} text is probably misaligned: {found}"
+                return
 
-    def _batches(self) -> Iterator[tuple[float, data.Batch]]:
-        """Each batch, with the number of epochs before it."""
-        corpus_tokens = sum(len(target) for _, target in self.pairs)
-        size = min(self.settings.batch_tokens, corpus_tokens // _FEWEST_BATCHES)
-        for epoch in range(self.settings.epochs):
-            batches = data.plan_batches(self.pairs, size, self.rng)
-            for index, pairs in enumerate(batches):
-                yield epoch + index / len(batches), data.collate(pairs)
+    def train(self) -> None:
+        data = load_prepared(self.folder, self.config)
+        model = self._build_model(data.tokenizers).to(self.workers.device)
+        task = TranslationTask(model, data, self.settings, self.folder)
+        control = replace(self.control, on_event=self._on_event)
+        loop = Loop(task, self.settings, self.folder, self.workers, control)
+        start = {
+            **data.counts,
+            "misaligned": self.misaligned,
+            "parameters": sum(p.numel() for p in model.parameters()),
+            "config": asdict(model.config),
+            "settings": asdict(self.settings),
+        }
+        limit = loop.run(start, validate_first=self.start is not None)
+        self.workers.from_first(lambda: self._close(loop, task, limit))
 
-    def _loss(self, batch: data.Batch, smoothing: float) -> tuple[torch.Tensor, int]:
-        """The summed loss, and the number of target tokens."""
-        wanted = batch.target[batch.target != NO_TOKEN]
-        loss = torch.nn.functional.cross_entropy(
-            self.model(*batch), wanted, reduction="sum", label_smoothing=smoothing
+    def _on_event(self, record: Record) -> None:
+        if record["event"] == "validation" and record["seconds"] > self.drawn + _DRAWING_SECONDS:
+            draw_curve(self.folder.read_log(), self.folder.curve)
+            self.drawn = record["seconds"]
+        self.control.on_event(record)
+
+    def _build_model(self, tokenizers: Tokenizers) -> Seq2Seq:
+        torch.default_generator.manual_seed(self.settings.seed)
+        if self.start:
+            model = Seq2Seq(self.config)  # Its dropout may differ.
+            model.load_state_dict(self.start.model.state_dict())
+            return model
+        config, spellings = fit_config(self.config, tokenizers), None
+        if config.target_input == "characters":
+            spellings, alphabet = spell_vocabulary(tokenizers[1], config.word_width)
+            config = replace(config, target_alphabet_size=alphabet)
+        model = Seq2Seq(config)
+        initialize(model, self.settings.initialization, self.settings.init_scale)
+        if spellings is not None:
+            model.spell_targets(torch.from_numpy(spellings))
+        return model
+
+    def _close(self, loop: Loop, task: TranslationTask, limit: str | None) -> None:
+        state = loop.state
+        draw_curve(state.log, self.folder.curve)
+        if not limit:
+            loop.log("stop", updates=state.updates, epochs=round(state.epochs, 2))
+            return
+        advice = advise([record for record in state.log if record["event"] == "validation"])
+        loop.log(
+            "end",
+            limit=limit,
+            updates=state.updates,
+            epochs=round(state.epochs, 2),
+            kept=state.best,
+            samples=task.samples(),
+            advice={"misaligned": self.misaligned} if self.misaligned else advice,
         )
-        return loss, len(wanted)
-
-    def _update(self, batch: data.Batch, rate: float) -> int:
-        self.model.train()
-        self.optimizer.zero_grad()
-        loss, tokens = self._loss(batch, self.settings.label_smoothing)
-        torch.autograd.backward(loss / len(batch.source))
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
-        self._check_finite(float(norm))
-        self.optimizer.param_groups[0]["lr"] = rate
-        self.optimizer.step()
-        self.updates += 1
-        return tokens
-
-    @torch.no_grad()
-    def _validate(self, epochs: float, speed: float) -> None:
-        self.model.eval()
-        batches = data.plan_batches(
-            self.valid_pairs, self.settings.batch_tokens, np.random.default_rng(0)
-        )
-        losses, counts = zip(*(self._loss(data.collate(b), 0.0) for b in batches), strict=True)
-        loss = float(sum(losses)) / sum(counts)
-        self._check_finite(loss)
-        is_best = loss < self.best_loss
-        if is_best:
-            self.best_loss = loss
-            about = {"source_language": self.settings.source_language}
-            tokenizers = self.tokenizer, self.tokenizer
-            export_model(self.model, tokenizers, about).save(self.folder / MODEL_NAME)
-        self._log(
-            "validation",
-            updates=self.updates,
-            epochs=round(epochs, 2),
-            loss=round(loss, 4),
-            best=is_best,
-            tokens_per_second=round(speed),
-        )
-
-    def _check_finite(self, value: float) -> None:
-        if not math.isfinite(value):
-            kept = f"{self.folder} keeps the best model so far"
-            raise InputError(
-                f"training diverged at update {self.updates + 1}; lower learning_rate"
-                + (f". {kept}" if math.isfinite(self.best_loss) else "")
-            )
-
-    def _log(self, event: str, **fields: Any) -> None:
-        record = {"event": event, **fields}
-        with (self.folder / "log.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
-        self.on_event(record)
+        self.folder.mark("finished")

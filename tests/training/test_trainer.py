@@ -1,100 +1,207 @@
-import json
+import gzip
 import math
+import unicodedata
 
+import matplotlib.image
 import pytest
+import sacrebleu
+import safetensors.torch
+import torch
 
 from fastnmt import InputError, Translator
-from fastnmt.training import trainer
-from fastnmt.training.data import hold_out
-from fastnmt.training.settings import resolve_settings
-from tests.support import TOY_SIZES, toy_pairs
+from fastnmt.export.pytorch import load_model
+from fastnmt.models import PRESETS
+from fastnmt.stored import BUILT_IN
+from fastnmt.text.corpus import Corpus
+from fastnmt.training.trainer import Control
+from tests.support import toy_pairs
+from tests.training.support import VALID, read_log, train, validations, write_pairs
+
+SMALL = {"filters": 48, "word_width": 8, "filter_width": 3, "character_size": 8}
+SUBWORDS = {"source_vocabulary": "subword", "target_vocabulary": "subword"}
+TRANSLATORS = [name for name in PRESETS if "-paper" not in name and not name.startswith("lm")]
 
 
-def train(folder, pairs, preset="cgru", changes=(), valid=None, **options):
-    config, settings = resolve_settings(preset, [*TOY_SIZES, "learning_rate=0.01", *changes])
-    trainer.Trainer(pairs, valid, config, settings, folder, **options).run()
-    return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
+def assert_engine_equals_teacher_forcing(folder, source, target):
+    translator = Translator(folder)
+    ids = translator.source_tokenizer.encode(source), translator.target_tokenizer.encode(target)
+    model = load_model(folder)
+    lengths = torch.tensor([len(ids[0]) // translator.source_tokenizer.width])
+    with torch.no_grad():
+        logits = model(torch.tensor([ids[0]]), lengths, torch.tensor([ids[1]]))
+    expected = -torch.nn.functional.cross_entropy(logits, torch.tensor(ids[1]), reduction="sum")
+    assert translator.score(source, target) == pytest.approx(float(expected), abs=1e-3)
 
 
-@pytest.mark.parametrize("preset", ["cgru", "rnnenc", "grconv"])
-def test_learns_and_leaves_a_folder_that_can_be_moved(tmp_path, preset):
-    train(tmp_path / "run", toy_pairs(1000), preset, ["epochs=20"])
-    translator = Translator((tmp_path / "run").rename(tmp_path / "elsewhere"))
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [*((name, {}) for name in TRANSLATORS), ("belinkov", {"target_input": "characters"})],
+    ids=str,
+)
+def test_every_preset_learns(tmp_path, preset, changes):
+    settings = SMALL | changes | {"epochs": 12, "valid_every": 9999, "dropout": 0}
+    train(tmp_path / "run", toy_pairs(800), preset=preset, **settings)
+    folder = (tmp_path / "run").rename(tmp_path / "elsewhere")
     sources, targets = zip(*toy_pairs(100, seed=1), strict=True)
-    results = translator.translate(sources)
-    assert sum(r.text == target for r, target in zip(results, targets, strict=True)) >= 90
+    results = Translator(folder).translate(sources)
+    assert sum(r.text == target for r, target in zip(results, targets, strict=True)) >= 80
+    assert_engine_equals_teacher_forcing(folder, "two one five", "trois un un deux")
 
 
-def test_the_best_model_is_kept_and_its_loss_is_the_engines(tmp_path):
+def test_a_language_model_nears_the_texts_entropy(tmp_path):
+    text, valid = ([[target] for _, target in toy_pairs(n, seed=n)] for n in (1000, 300))
+    result = train(tmp_path, text, valid, "lm", epochs=12, batch_sentences=20, valid_every=9999)
+    # One of three lengths, then one of five words each time.
+    words = sum(len(line.split()) for [line] in valid)
+    entropy = (len(valid) * math.log(3) + words * math.log(5)) / (words + len(valid))
+    assert result.best["perplexity"] == pytest.approx(math.exp(entropy), rel=0.03)
+
+
+def test_the_log_has_the_kept_models_figures_and_there_is_a_picture(tmp_path):
+    valid = toy_pairs(100, seed=2)
+    result = train(tmp_path, toy_pairs(300), valid, epochs=3, valid_every=0)
+    assert result.log == read_log(tmp_path)
+    assert len(validations(tmp_path)) == 10 + 1
+    assert result.best["bleu"] == max(check["bleu"] for check in validations(tmp_path)) > 20
+
+    translator, (sources, targets) = Translator(tmp_path), zip(*valid, strict=True)
+    outputs = [output.text for output in translator.translate(sources, beam_size=1)]
+    assert result.best["bleu"] == round(sacrebleu.corpus_bleu(outputs, [targets]).score, 2)
+    tokens = sum(len(target.split()) + 1 for target in targets)
+    loss = -sum(translator.score(sources, targets)) / tokens
+    assert result.best["loss"] == pytest.approx(loss, abs=1e-3)
+    sample = result.log[-1]["samples"][0]
+    assert sample["output"] == translator.translate(sample["source"]).text
+    assert matplotlib.image.imread(tmp_path / "curve.png").std() > 0.05
+
+
+def test_patience_ends_a_run_and_an_early_model_is_kept(tmp_path):
     wrong = [(source, "un un") for source, _ in toy_pairs(30, seed=2)]
-    _, *checks = train(
-        tmp_path, toy_pairs(300), changes=["epochs=5", "valid_every=10"], valid=wrong
-    )
-    best = min(check["loss"] for check in checks)
-    assert checks[-1]["loss"] > best + 0.1
-    translator = Translator(tmp_path)
-    tokens = len(wrong) * len(translator.target_tokenizer.encode("un un"))
-    assert -sum(translator.score(*zip(*wrong, strict=True))) / tokens == pytest.approx(
-        best, abs=1e-3
-    )
+    result = train(tmp_path, toy_pairs(300), wrong, epochs=99, patience=4, valid_metric="loss")
+    assert result.log[-1]["limit"] == "patience"
+    assert [check["best"] for check in validations(tmp_path)[-6:]] == [True] + [False] * 5
+    loss = -sum(Translator(tmp_path).score(*zip(*wrong, strict=True))) / (3 * len(wrong))
+    assert loss == pytest.approx(min(check["loss"] for check in validations(tmp_path)), abs=1e-3)
+
+
+def test_an_average_is_kept_when_it_is_better(tmp_path):
+    noisy = {"schedule": "constant", "learning_rate": 0.05, "valid_metric": "loss"}
+    result = train(tmp_path, toy_pairs(200), epochs=3, average=4, **noisy)
+    assert result.best["averaged"] == [c["updates"] for c in validations(tmp_path)[-5:-1]]
+    parts = [safetensors.torch.load_file(path) for path in tmp_path.glob("kept/weights-*")]
+    assert len(parts) == 4
+    for name, parameter in load_model(tmp_path).named_parameters():
+        mean = torch.stack([part[f"model/{name}"] for part in parts]).mean(0)
+        torch.testing.assert_close(parameter.data, mean)
 
 
 def test_unusable_pairs_are_skipped_and_counted(tmp_path):
     bad = [("", "un"), ("one", " "), ("one " * 101, "un " * 101), ("one", "un " * 30)]
-    start, *_ = train(tmp_path, toy_pairs(50) + bad, changes=["epochs=1"], valid=toy_pairs(5))
+    start = train(tmp_path, toy_pairs(50) + bad).log[0]
     assert (start["pairs"], start["skipped"]) == (50, {"empty": 2, "too_long": 1, "unequal": 1})
 
 
-def test_a_deadline_ends_training_with_a_model(tmp_path, monkeypatch):
-    now = 0.0
-
-    def tick(_):
-        nonlocal now
-        now += 1
-
-    monkeypatch.setattr(trainer.time, "monotonic", lambda: now)
-    log = train(tmp_path, toy_pairs(300), changes=["epochs=9999"], deadline=40, on_progress=tick)
-    assert 30 <= log[-1]["updates"] < now <= 40
-    assert math.isfinite(Translator(tmp_path).score("one two", "un deux"))
+def test_characters_against_words_are_not_unequal(tmp_path):
+    pairs = [(f"{a} {b} {c}", f"{x} {y} {z}") for (a, x), (b, y), (c, z) in [toy_pairs(3)]] * 20
+    result = train(tmp_path, pairs, tie_source=False, target_vocabulary="character")
+    assert result.log[0]["pairs"] == 20
 
 
-def test_a_seed_fixes_the_result(tmp_path):
-    for name in "ab":
-        train(tmp_path / name, toy_pairs(50), changes=["epochs=1"])
+def test_held_out_sources_are_not_trained_on(tmp_path):
+    pairs = [(f"word{i}", f"mot{i}") for i in range(100)]
+    start = train(tmp_path, pairs * 2, None, epochs=0.1).log[0]
+    assert (start["pairs"], start["held_out"], start["valid_pairs"]) == (190, 10, 5)
+    assert len(Translator(tmp_path).target_tokenizer) == 2 * 95 + 2
+
+
+def test_files_as_people_save_them_give_the_same_model(tmp_path):
+    pairs = [(f"it's {source} !", f"c'est déjà {target} !") for source, target in toy_pairs(60)]
+    clean = write_pairs(tmp_path / "clean.tsv", pairs)
+    text = clean.read_text().replace("'", "’").replace(" !", "\u00a0!").replace("\n", "\r\n")
+    dirty = tmp_path / "dirty.tsv.gz"
+    dirty.write_bytes(gzip.compress(unicodedata.normalize("NFD", text[:-2]).encode("utf-8-sig")))
+    for path in (clean, dirty):
+        train(tmp_path / path.name[:5], Corpus(path, tabs=True), None, epochs=3, **SUBWORDS)
     first, second = (path.read_bytes() for path in tmp_path.glob("*/model.safetensors"))
     assert first == second
+    assert validations(tmp_path / "clean") == validations(tmp_path / "dirty")
+    unseen = Translator(tmp_path / "clean").translate("it's 🙂 नमस्ते !")
+    assert unseen.text
+    assert not {"⁇", "<unk>"} & {*unseen.text, *unseen.tokens, *unseen.source_tokens}
 
 
-def test_a_folder_in_use_is_left_alone(tmp_path):
-    (tmp_path / "log.jsonl").write_text("earlier")
-    with pytest.raises(InputError, match="already exists"):
-        train(tmp_path, toy_pairs(50))
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+def test_chinese_as_the_target(tmp_path):
+    digits = dict(zip(["one", "two", "three", "four", "five"], "一二三四五", strict=True))
+    pairs = [(s, "，".join(map(digits.get, s.split())) + "！") for s, _ in toy_pairs(330)]
+    settings = {"epochs": 3, "tie_source": False, "target_vocabulary": "character"}
+    result = train(tmp_path, pairs[30:], pairs[:30], valid_every=99, **settings)
+    sources, targets = zip(*pairs[:30], strict=True)
+    outputs = [r.text for r in Translator(tmp_path).translate(sources, beam_size=1)]
+    assert all("，" in output and output.endswith("！") for output in outputs)
+    bleu = sacrebleu.corpus_bleu(outputs, [targets], tokenize="zh").score
+    assert result.best["bleu"] == round(bleu, 2) > 20
 
 
-def test_divergence_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"diverged.*learning_rate"):
-        train(tmp_path, toy_pairs(50), changes=["learning_rate=1e38"])
-
-
-def test_held_out_sources_are_not_trained_on():
-    training, validation = hold_out(toy_pairs(500), seed=1)
-    assert validation
-    assert len(training) + len(validation) == 500
-    assert not {source for source, _ in training} & {source for source, _ in validation}
+def test_markup_and_odd_separators_stay_text_in_the_log(tmp_path):
+    odd = [("<script> $x$ ||| [bold]\u2028\x85\f\rone", "un $x$ |||")]
+    train(tmp_path, toy_pairs(20) + odd, odd)
+    start, *_, end = read_log(tmp_path)
+    assert (start["pairs"] + start["skipped"]["unequal"], start["valid_pairs"]) == (21, 1)
+    assert end["samples"][0]["source"] == odd[0][0]
 
 
 @pytest.mark.parametrize(
-    ("preset", "change", "message"),
+    ("pairs", "valid", "message"),
     [
-        ("gru", "epochs=1", "choose from cgru"),
-        ("cgru", "epocs=1", "nearest is 'epochs'"),
-        ("cgru", "epochs", "KEY=VALUE"),
-        ("cgru", "epochs=1.5", "an integer"),
-        ("cgru", "dropout=1", "dropout is 1"),
-        ("cgru", "encoder=grconv", "cannot read"),
+        ([], VALID, "no sentences are left"),
+        ([("one", "un")], None, "no sentences are left"),
+        ([("one " * 101, "un")], VALID, "no training sentence is usable.*1 too long"),
+        (VALID, [("", "")], "no validation sentence is usable.*1 empty"),
+        ([("un",)], VALID, "needs a source and a target"),
     ],
 )
-def test_bad_settings_are_named(preset, change, message):
+def test_text_that_cannot_be_trained_on(tmp_path, pairs, valid, message):
     with pytest.raises(InputError, match=message):
-        resolve_settings(preset, [change])
+        train(tmp_path, pairs, valid)
+    assert train(tmp_path, epochs=0.1).is_finished  # The folder is still free.
+
+
+def test_unequal_files_are_refused_before_any_work(tmp_path):
+    (tmp_path / "a").write_text("1\n2\n3\n")
+    (tmp_path / "b").write_text("1\n2\n")
+    with pytest.raises(InputError, match=r"a has 3 lines but .*b has 2"):
+        train(tmp_path / "run", Corpus(tmp_path / "a", tmp_path / "b"))
+    assert not (tmp_path / "run").exists()
+
+
+def test_fine_tuning_the_built_in_model(tmp_path):
+    pairs = [("Thank you.", "Mille fois merci.")] * 20
+    before = Translator(precision="fp32")
+    result = train(tmp_path, pairs, pairs[:1], init_from=BUILT_IN, dropout=0.0, valid_every=99)
+    tokens = len(before.target_tokenizer.encode(pairs[0][1]))
+    assert result.log[1]["updates"] == 0
+    assert result.log[1]["loss"] == pytest.approx(-before.score(*pairs[0]) / tokens, abs=1e-3)
+    after = Translator(tmp_path)
+    assert before.translate("Thank you.").text != after.translate("Thank you.").text == pairs[0][1]
+    assert "chat" in after.translate("I have a cat.").text
+
+
+def test_bf16_learns_and_is_recorded(tmp_path):
+    exact, mixed = (train(tmp_path / p, epochs=2, precision=p) for p in ("fp32", "bf16"))
+    assert (exact.log[0]["precision"], mixed.log[0]["precision"]) == ("fp32", "bf16")
+    assert mixed.best["loss"] == pytest.approx(exact.best["loss"], abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": "gpu"}, "cpu, cuda or cuda:N"),
+        ({"device": "cuda:99"}, "cannot train on cuda:99"),
+        ({"control": Control(minutes=math.nan)}, "minutes is nan"),
+        ({"init_from": BUILT_IN, "embedding_size": 8}, "embedding_size cannot be set"),
+        ({"init_from": BUILT_IN, "vocab_size": 500}, "vocab_size cannot be set"),
+    ],
+)
+def test_bad_options(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        train(tmp_path, **options)

@@ -1,0 +1,28 @@
+"""Training's start-up time and memory as the corpus grows tenfold."""
+
+import json
+
+from bench.process import CLI, measure
+from tests.support import TOY_SIZES, data_file
+
+EUROPARL = "data/wmt/europarl.train.en-fr"
+ROWS_TRAINED = 10_000  # Enough random reads to touch every part of the token file.
+
+
+def test_ten_times_europarl(figure, tmp_path):
+    results = []
+    for times in (1, 10):
+        source, target, run = (tmp_path / f"{times}.{name}" for name in ("en.gz", "fr.gz", "run"))
+        for path, language in ((source, "en"), (target, "fr")):
+            # Joined gzip files are one gzip file.
+            path.write_bytes(data_file(f"{EUROPARL}.{language}.gz").read_bytes() * times)
+        settings = [*TOY_SIZES, f"epochs={ROWS_TRAINED / (100_000 * times)}", "valid_every=9999"]
+        files = ["--source", source, "--target", target, "-o", run, "--threads", 2]
+        _, megabytes = measure(CLI, "train", *files, *(f"--set={each}" for each in settings))
+        seconds = json.loads((run / "log.jsonl").read_text().splitlines()[0])["seconds"]
+        figure(f"{100_000 * times:,} pairs: seconds to the first update", seconds)
+        figure(f"{100_000 * times:,} pairs: MB resident", megabytes)
+        results.append((seconds, megabytes))
+    (seconds, megabytes), (more_seconds, more_megabytes) = results
+    figure("growth in start-up time", more_seconds / seconds, most=10)
+    figure("growth in memory", more_megabytes / megabytes, most=1.15)

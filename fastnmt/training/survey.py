@@ -1,0 +1,58 @@
+"""One pass over a corpus, in bounded memory, before anything is written."""
+
+import hashlib
+import heapq
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from fastnmt.errors import InputError
+
+T = TypeVar("T")
+TextRow = Sequence[str]  # A source and a target, or for a language model only a target.
+
+_BLOCK_LINES, _MOST_BLOCKS = 200, 32
+_NEEDS = {
+    1: "a language model needs a target alone (--target, and --valid-target)",
+    2: "a translator needs a source and a target (--source and --target, or --pairs)",
+}
+
+
+@dataclass
+class Survey:
+    lines: int
+    digest: str
+    sample: list[TextRow]  # Random rows with no blank side, in random order.
+    blocks: dict[int, list[TextRow]]  # Evenly spaced runs of rows, by their first line's number.
+
+    def __str__(self) -> str:
+        return f"{self.lines:,} lines with checksum {self.digest}"
+
+
+def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def survey_text(rows: Iterable[TextRow], sides: int, sample_size: int, seed: int) -> Survey:
+    digest, draw = hashlib.sha256(), random.Random(seed).random
+    sample: list[tuple[float, int, TextRow]] = []  # A heap of the rows that drew the highest.
+    blocks: dict[int, list[TextRow]] = {}
+    lines, stride = 0, _BLOCK_LINES
+    for block in chunked(rows, _BLOCK_LINES):
+        if lines % stride == 0:
+            blocks[lines + 1] = block
+            if len(blocks) > _MOST_BLOCKS:
+                blocks, stride = dict(list(blocks.items())[::2]), 2 * stride
+        for row in block:
+            lines += 1
+            if isinstance(row, str) or len(row) != sides:
+                raise InputError(f"{_NEEDS[sides]}, but line {lines} is {row!r:.60}")
+            digest.update("\0".join([*row, ""]).encode(errors="surrogatepass"))
+            if all(map(str.strip, row)):
+                add = heapq.heappush if len(sample) < sample_size else heapq.heappushpop
+                add(sample, (draw(), lines, row))
+    return Survey(lines, digest.hexdigest()[:16], [row for *_, row in sorted(sample)], blocks)

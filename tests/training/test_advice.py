@@ -1,0 +1,69 @@
+import random
+
+import pytest
+
+from fastnmt.text.corpus import Corpus
+from fastnmt.training.advice import advise
+from fastnmt.training.alignment import find_misalignment
+from fastnmt.training.survey import survey_text
+from tests.support import data_file, toy_pairs
+from tests.training.support import train
+
+REAL = {
+    "captions": ["multi30k/val.en.gz", "multi30k/val.cs.gz"],
+    "chinese": ["tatoeba/test.en-zh.tsv.gz"],
+    "speeches": ["wmt/europarl.dev.en-fr.en.gz", "wmt/europarl.dev.en-fr.fr.gz"],
+    "nepali": ["lowres/tico19.en-ne.en.gz", "lowres/tico19.en-ne.ne.gz"],
+}
+
+
+def judge(*sides):
+    return find_misalignment(survey_text(zip(*sides, strict=False), 2, 0, 1).blocks)
+
+
+@pytest.mark.parametrize("name", ["toy", *REAL])
+def test_misaligned_text_is_told_from_aligned(name):
+    rows = toy_pairs(1000)
+    if name in REAL:
+        paths = [data_file(f"data/{path}") for path in REAL[name]]
+        rows = list(Corpus(*paths, tabs=len(paths) == 1))[:1000]
+    sources, targets = map(list, zip(*rows, strict=True))
+    assert judge(sources, targets) is None
+    assert judge(*zip(*sorted(rows, key=lambda row: len(row[0])), strict=True)) is None
+    assert "1 to 200, where source line n goes with target line n-1" in judge(sources, targets[1:])
+    found = judge(sources, [*targets[:200], "extra", "extra", *targets[200:]])
+    assert "201 to 400, where source line n goes with target line n+2" in found
+    assert judge(sources, random.Random(0).sample(targets, len(targets))).endswith("1 to 200")
+
+
+def test_text_that_cannot_tell_raises_no_alarm():
+    assert judge([f"{i}word" for i in range(500)], [f"{i}mot" for i in range(500)]) is None
+    assert judge(["Hello there."] * 500, ["Bonjour."] * 500) is None
+    assert judge(["", "a"] * 500, [""] * 1000) is None
+
+
+def test_a_run_on_shifted_text_says_so_at_the_start_and_the_end(tmp_path):
+    sources, targets = zip(*toy_pairs(201), strict=True)
+    start, *_, end = train(tmp_path, list(zip(sources[1:], targets, strict=False))).log
+    assert "training text is probably misaligned" in start["misaligned"]
+    assert end["advice"] == {"misaligned": start["misaligned"]}
+
+
+@pytest.mark.parametrize(
+    ("losses", "expected"),
+    [
+        ([5.0], []),
+        ([5.0, 4.0, 3.5, 3.2, 3.0, 2.9], ["improving"]),
+        ([5.0, 3.0, 2.9, 2.89, 2.9, 2.88], []),
+        ([5.0, 3.0, 2.9, 2.9, 2.9, 3.1], []),  # One bad validation is no trend.
+        ([5.0, 3.0, 2.9, 3.0, 3.1, 3.2], ["overfitted"]),
+    ],
+)
+def test_curves(losses, expected):
+    checks = [
+        {"updates": 100 * i, "epochs": i, "loss": loss, "training_loss": 5 / i}
+        for i, loss in enumerate(losses, 1)
+    ]
+    assert list(advise(checks)) == expected
+    rising = [check | {"training_loss": check["loss"]} for check in checks]
+    assert "overfitted" not in advise(rising)
