@@ -37,6 +37,7 @@ class Engine:
     isa: str
     eos: int
     source_vocabulary: int
+    source_width: int
     target_vocabulary: int
     most_source_tokens: int
     most_target_tokens: int

@@ -74,7 +74,8 @@ class Loaded:
             if "tokenizer.target" in file:
                 target = load_tokenizer(file.read_bytes("tokenizer.target"))
             if len(target) != engine.target_vocabulary or (
-                self._READS_SOURCE and len(source) != engine.source_vocabulary
+                self._READS_SOURCE
+                and (len(source), source.width) != (engine.source_vocabulary, engine.source_width)
             ):
                 raise ModelError("its tokenizers and its embeddings differ in size")
             return _Member(engine, source, target, json.loads(file.manifest).get("about", {}))

@@ -32,6 +32,21 @@ def test_an_ensemble_of_architectures_and_source_tokenizers(tmp_path):
     assert raised.value.indices == (0, 2)
 
 
+@pytest.mark.parametrize("changes", [{"source": "spelling"}, {"read_eos": False}], ids=str)
+def test_limits_and_attention_go_by_tokens(tmp_path, changes):
+    save_text_model(tmp_path / "plain", unk_bias=50)
+    save_text_model(tmp_path / "model", unk_bias=50, **changes)
+    for models in ["model"], ["model", "plain"]:
+        translator = Translator([tmp_path / name for name in models])
+        result, empty = translator.translate(["Zoé, two", " "])
+        assert (result.source_tokens, empty.tokens) == (["▁Zoé", ",", "▁two", "</s>"], [])
+        assert result.attention.shape == (12, 4)
+        np.testing.assert_allclose(result.attention.sum(axis=1), 1, atol=1e-5)
+        assert translator.translate("a " * 1024, max_length=1).attention.shape == (1, 1025)
+        with pytest.raises(TooLongError):
+            translator.translate("a " * 1025)
+
+
 def test_an_ensemble_of_copies_is_the_model(translator):
     doubled = Translator([None, translator.path]).translate(LINES)
     for ours, alone in zip(doubled, translator.translate(LINES), strict=True):
@@ -86,7 +101,7 @@ def test_samples_go_by_the_seed_and_the_place_in_the_input(translator):
     )
 
 
-@pytest.mark.parametrize("source", ["word", "character"])
+@pytest.mark.parametrize("source", ["word", "character", "spelling"])
 def test_unk_becomes_the_most_attended_word(tmp_path, source):
     save_text_model(tmp_path / "model", source=source, unk_bias=50)
     translator, words = Translator(tmp_path / "model"), ["Zoé", "two", "Quimper", "Bob"]

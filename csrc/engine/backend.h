@@ -40,7 +40,7 @@ class Backend {
   virtual void release(int slot) = 0;
   // The result lasts until the next step.
   virtual const Selection& advance(const Step& step) = 0;
-  // A row's weights over its sentence's tokens in the last step; none if the model has no
+  // A row's weights over the tokens that the model read, in the last step; none if it has no
   // attention. They last until the next call.
   virtual std::span<const float> attention(int slot, int row) = 0;
 };

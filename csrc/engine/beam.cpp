@@ -33,17 +33,24 @@ int length_limit(const Request& request, int source_tokens, const SearchOptions&
 
 }  // namespace
 
+int Lineup::length(const Request& request) const {
+  int longest = 0;
+  for (const Member& member : members) longest = std::max(longest, member.length(request));
+  return longest;
+}
+
 // In a loop: recursion over 3,000 tokens could overflow a small stack.
 Beam::Link::~Link() {
   while (previous.use_count() == 1) previous = std::move(previous->previous);
 }
 
-Beam::Beam(const Request& request, int source_tokens, const SearchOptions& options, int32_t eos)
+Beam::Beam(const Request& request, const SearchOptions& options, const Lineup& lineup)
     : request_(&request),
       options_(&options),
-      eos_(eos),
+      eos_(lineup.eos),
+      attended_(options.attention && lineup.attending ? lineup.attending->length(request) : 0),
       width_(request.whole ? 1 : options.rows()),
-      limit_(length_limit(request, source_tokens, options)),
+      limit_(length_limit(request, lineup.length(request), options)),
       live_(options.sample ? width_ : 1) {
   for (int i = 0; i < std::ssize(live_); ++i) live_[i].number = i;
 }
@@ -158,9 +165,10 @@ void Beam::extend(const Selection& selection, Backend& backend, int slot) {
     Path path{std::make_shared<Link>(), log_prob, 0, row, parent.number};
     path.last->previous = parent.last;
     path.last->token = token;
-    if (options_->attention) {
+    if (attended_) {
       const std::span<const float> weights = backend.attention(slot, row);
       path.last->attention.assign(weights.begin(), weights.end());
+      path.last->attention.resize(attended_);  // A model that does not read the EOS gives it 0.
     }
     if (length_ < limit_ && (token != eos_ || request_->whole)) {
       live.push_back(std::move(path));

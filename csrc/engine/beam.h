@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "csrc/engine/backend.h"
 
@@ -37,6 +38,23 @@ struct Request {
   uint64_t index = 0;           // With the seed, it fixes the samples.
 };
 
+// What the search needs to know of the model, or of an ensemble's.
+struct Lineup {
+  struct Member {
+    int source;  // Which of a request's sources it reads.
+    int width;   // Ids for each token there.
+
+    int length(const Request& request) const { return int(request.sources[source].size()) / width; }
+  };
+  std::vector<Member> members;
+  std::optional<Member> attending;  // The first that has attention.
+  int32_t eos = 0;
+  int vocabulary = 0;
+
+  // The tokens in the longest of a request's sources.
+  int length(const Request& request) const;
+};
+
 struct Hypothesis {
   Tokens tokens;  // With the EOS, unless it stopped at the length limit.
   double log_prob = 0, score = 0;
@@ -45,7 +63,7 @@ struct Hypothesis {
 
 class Beam {
  public:
-  Beam(const Request& request, int source_tokens, const SearchOptions& options, int32_t eos);
+  Beam(const Request& request, const SearchOptions& options, const Lineup& lineup);
 
   // The most rows that it can still need in a step.
   int width() const { return width_; }
@@ -94,6 +112,7 @@ class Beam {
   const Request* request_;
   const SearchOptions* options_;
   int32_t eos_;
+  int attended_;  // The width of the attention to keep, or 0.
   int width_, limit_, length_ = 0, first_row_ = 0;
   std::vector<Path> live_, finished_;  // Both best first, unless they are samples.
 };

@@ -142,6 +142,7 @@ void Engine::add(std::shared_ptr<const Member> member, int source) {
       fail("members that share a source must have as many ids for each token");
   }
   lineup_.members.push_back({source, width});
+  if (added.attention && !lineup_.attending) lineup_.attending = lineup_.members.back();
   lineup_.eos = added.eos;
   lineup_.vocabulary = added.target_vocabulary;
 }
@@ -151,9 +152,7 @@ Precision Engine::precision() const { return members_[0]->precision; }
 const char* Engine::isa() const { return members_[0]->model.kernels().name; }
 
 std::optional<int> Engine::attended_source() const {
-  for (size_t i = 0; i < members_.size(); ++i)
-    if (members_[i]->program.attention) return lineup_.members[i].source;
-  return {};
+  return lineup_.attending ? std::optional(lineup_.attending->source) : std::nullopt;
 }
 
 void Engine::check(std::span<const Request> requests, const SearchOptions& options) const {

@@ -66,13 +66,13 @@ class Batch {
     std::vector<Source> sources(lineup.members.size() * group.size());
     for (size_t i = 0; i < group.size(); ++i) {
       if (free_slots_.empty()) free_slots_.push_back(slots_++);
-      const int slot = free_slots_.back(), length = search_.lengths_[group[i]];
+      const int slot = free_slots_.back();
       free_slots_.pop_back();
       const Request& request = search_.requests_[group[i]];
       for (size_t member = 0; member < lineup.members.size(); ++member)
         sources[member * group.size() + i] = {slot, request.sources[lineup.members[member].source]};
-      waiting_.push_back({group[i], slot, Beam(request, length, search_.options_, lineup.eos)});
-      tokens_ += length;
+      waiting_.push_back({group[i], slot, Beam(request, search_.options_, lineup)});
+      tokens_ += search_.lengths_[group[i]];
     }
     backend_.encode(sources);
     return true;
@@ -119,13 +119,6 @@ class Batch {
   size_t tokens_ = 0;
   Step step_;
 };
-
-int Lineup::length(const Request& request) const {
-  int longest = 0;
-  for (const auto [source, width] : members)
-    longest = std::max(longest, int(request.sources[source].size()) / width);
-  return longest;
-}
 
 Search::Search(std::span<const Request> requests, const SearchOptions& options,
                const Lineup& lineup, int lanes)

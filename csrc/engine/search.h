@@ -15,20 +15,6 @@ struct Results {
   int64_t multiply_adds = 0;                        // Executed.
 };
 
-// What the search needs to know of the models.
-struct Lineup {
-  struct Member {
-    int source;  // Which of a request's sources it reads.
-    int width;   // Ids for each token there.
-  };
-  std::vector<Member> members;
-  int32_t eos = 0;
-  int vocabulary = 0;
-
-  // The tokens in the longest of a request's sources.
-  int length(const Request& request) const;
-};
-
 // One call's requests. Each of `lanes` threads may run it, on a back end of its own.
 class Search {
  public:

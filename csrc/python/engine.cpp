@@ -151,6 +151,7 @@ void bind_engine(py::module_& module) {
       .def_property_readonly("isa", &Engine::isa)
       .def_property_readonly("eos", of_program(&Program::eos))
       .def_property_readonly("source_vocabulary", of_program(&Program::source_vocabulary))
+      .def_property_readonly("source_width", of_program(&Program::source_width))
       .def_property_readonly("target_vocabulary", of_program(&Program::target_vocabulary))
       .def_property_readonly("most_source_tokens", of_program(&Program::most_source_tokens))
       .def_property_readonly("most_target_tokens", [](const Engine&) { return kMostTokens; })

@@ -24,7 +24,7 @@ std::span<const float> CpuEnsemble::attention(int slot, int row) {
   for (const auto& [backend, attends] : members_) {
     const std::span<const float> weights = backend->attention(slot, row);
     if (!attends || weights.empty()) continue;
-    attention_.resize(weights.size());
+    attention_.resize(std::max(attention_.size(), weights.size()));
     for (size_t i = 0; i < weights.size(); ++i) attention_[i] += weights[i];
     ++count;
   }
