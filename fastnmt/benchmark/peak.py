@@ -26,6 +26,7 @@ def multiply_adds_as_written(config: ModelConfig, lengths: Sequence[int], rows: 
         "encoder.weight": sum(length * (length - 1) // 2 for length in lengths),  # grConv's.
         "encoder": tokens,
         "decoder.initial": len(lengths),
+        "decoder.bridge": len(lengths),
         "": rows,
     }
     total = rows * model.output_weight.numel()

@@ -55,7 +55,7 @@ class ModelConfig:
     decoder_transitions: int = 0
     upper_transitions: int = 0
     decoder_residual: Residual = "none"
-    start: Literal["mean", "summary", "backward", "copy", "zeros"] = "mean"
+    start: Literal["mean", "summary", "backward", "copy", "bridge", "zeros"] = "mean"
     feeding: Literal["none", "output", "context"] = "none"
     readout: Literal["tanh", "linear", "maxout", "relu"] = "tanh"
     maxout_size: int = 256
@@ -161,12 +161,13 @@ class ModelConfig:
             self.start == "backward" and self.encoded_size != 2 * self.encoder_size,
             "start=backward needs an encoder that ends in both directions",
         )
-        if self.start == "copy" and is_recurrent:
+        if self.start in ("copy", "bridge") and is_recurrent:
             yield (
                 self.encoder_projection
                 or self.directions == "first"
-                or (self.encoder_layers, self.encoded_size, self.encoder_cell == "lstm")
-                != (self.decoder_layers, self.decoder_size, self.decoder_cell == "lstm"),
-                "start=copy needs an encoder and a decoder with the same layers, cells and width "
-                "(both directions together); start=summary fits any",
+                or self.encoder_layers < self.decoder_layers
+                or (self.encoded_size, self.encoder_cell == "lstm")
+                != (self.decoder_size, self.decoder_cell == "lstm"),
+                f"start={self.start} needs an encoder with the decoder's cells and width (both "
+                "directions together), and at least its layers; start=summary fits any",
             )

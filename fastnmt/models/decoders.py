@@ -11,7 +11,7 @@ from fastnmt.models.attention import Attention
 from fastnmt.models.cells import Cell
 from fastnmt.models.config import ModelConfig
 from fastnmt.models.encoders import Source
-from fastnmt.models.parts import Dense, Linear, Part, Parts, skip
+from fastnmt.models.parts import Dense, Linear, Part, Parts, joined, skip
 from fastnmt.ops import functional as ops
 
 
@@ -57,7 +57,10 @@ class Decoder(Part):
         self.cell = Cell(config, kind, size, config.decoder_transitions)
         self.upper = Parts(Cell(config, kind, size, config.upper_transitions) for _ in range(upper))
         self.upper_gates = Parts(Linear(size, self.cell.width) for _ in range(upper))
-        if config.start not in ("copy", "zeros"):
+        if config.start == "bridge":
+            whole = self.cell.state_size
+            self.bridge = Linear(config.encoder_layers * whole, config.decoder_layers * whole)
+        elif config.start not in ("copy", "zeros"):
             inputs = config.encoder_size if config.start == "backward" else config.encoded_size
             self.initial = Dense(config, inputs, size)
         # The first layer's input is never whole, so a residual adds a projection of it.
@@ -80,6 +83,10 @@ class Decoder(Part):
         config, is_lstm = self.config, self.cell.kind == "lstm"
         if config.start == "copy":
             return [source.final_state(i, is_lstm) for i in range(config.decoder_layers)]
+        if config.start == "bridge":
+            ends = joined([source.final_state(i, is_lstm) for i in range(config.encoder_layers)])
+            sizes = [self.cell.state_size] * config.decoder_layers
+            return list(ops.split(self.bridge(ends, activation="relu"), sizes))
         if config.start == "zeros":
             return [self._zeros(source, self.cell.state_size)] * config.decoder_layers
         if config.start == "mean":

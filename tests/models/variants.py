@@ -21,6 +21,7 @@ _CHANGES = {
     "luong-location": {"attention": "location"},
     "luong-predicted": {"window": "local_p", "window_reach": 3},
     "luong-both": {"directions": "both", "reverse_source": False, "read_eos": False},
+    "luong-bridge": {"start": "bridge", "encoder_layers": 3, "decoder_layers": 2},
     "britz-plain": {"encoder_residual": "plain", "decoder_residual": "plain", **_DEEP},
     "britz-dense": {"encoder_residual": "dense", "decoder_residual": "dense", **_DEEP},
     "britz-tanh": {"decoder_cell": "tanh", "encoder_cell": "tanh", "attention": "additive"},
