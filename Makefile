@@ -9,7 +9,7 @@ TEXT ?= Where is the station? I would like a cup of coffee.
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: cuda run test bench gpu-check lint format
+.PHONY: cuda opennmt run test bench gpu-check lint format
 
 run: .venv/built
 	@$(BIN)/fastnmt translate -- "$$TEXT"
@@ -17,7 +17,7 @@ run: .venv/built
 test: .venv/tools .venv/built
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -p no:benchmark
 
-bench: .venv/tools .venv/built
+bench: .venv/tools .venv/built opennmt
 	$(BIN)/pytest bench
 
 # On the machine's own PyTorch: no .venv, and nothing is downloaded.
@@ -41,6 +41,14 @@ $(BIN)/pip:
 
 .venv/tools: requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+# A peer, in a folder of its own. Without it, the tests that need it skip.
+opennmt: build/opennmt/installed
+
+build/opennmt/installed: requirements-opennmt.txt | $(BIN)/pip
+	rm -rf build/opennmt
+	$(BIN)/pip install --quiet --no-deps --target build/opennmt -r requirements-opennmt.txt
 	@touch $@
 
 .venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) | $(BIN)/pip

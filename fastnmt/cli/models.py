@@ -13,6 +13,10 @@ from fastnmt.errors import InputError
 from fastnmt.stored import locate, open_model
 
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
+TargetVocab = Annotated[Path | None, typer.Option(help="The target's, if it differs.")]
+SourceLanguage = Annotated[
+    str, typer.Option(help="A code that chooses the sentence splitter's rules.")
+]
 
 convert = typer.Typer(no_args_is_help=True, help="Convert another toolkit's model.")
 
@@ -84,17 +88,35 @@ def marian(
     model: Annotated[Path, typer.Argument(metavar="MODEL.npz", help="A model of type s2s.")],
     vocab: Annotated[Path, typer.Option(help="The source's SentencePiece vocabulary (.spm).")],
     output: ModelOutput,
-    target_vocab: Annotated[Path | None, typer.Option(help="The target's, if it differs.")] = None,
+    target_vocab: TargetVocab = None,
     precision: options.Precision = None,
-    source_language: Annotated[
-        str, typer.Option(help="A code that chooses the sentence splitter's rules.")
-    ] = "en",
+    source_language: SourceLanguage = "en",
 ) -> None:
     """Convert a recurrent model trained by Marian."""
     from fastnmt.export.marian import convert_marian
 
     refuse_overwriting(output, model, vocab, target_vocab)
     file = convert_marian(model, vocab, target_vocab, source_language)
+    file.with_precision(precision or "fp32").save(output)
+    _report_written(output)
+
+
+@convert.command()
+def opennmt(
+    model: Annotated[Path, typer.Argument(metavar="MODEL.pt", help="An RNN checkpoint.")],
+    output: ModelOutput,
+    vocab: Annotated[
+        Path | None, typer.Option(help="The source's SentencePiece model, if it was used.")
+    ] = None,
+    target_vocab: TargetVocab = None,
+    precision: options.Precision = None,
+    source_language: SourceLanguage = "en",
+) -> None:
+    """Convert a recurrent model trained by OpenNMT-py 3, without running any code from it."""
+    from fastnmt.export.opennmt import convert_opennmt, weights_file
+
+    refuse_overwriting(output, model, weights_file(model), vocab, target_vocab)
+    file = convert_opennmt(model, vocab, target_vocab, source_language)
     file.with_precision(precision or "fp32").save(output)
     _report_written(output)
 

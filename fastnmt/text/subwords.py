@@ -11,6 +11,9 @@ from fastnmt.errors import InputError, ModelError
 from fastnmt.text.base import SPACE, Tokenizer, utf8
 from fastnmt.text.normalization import replacements
 
+CONTROL_BYTES = [f"<0x{byte:02X}>" for byte in range(0x20)]
+"""The pieces that decode to control characters, such as a line break."""
+
 
 def load_processor(proto: bytes) -> sentencepiece.SentencePieceProcessor:
     processor = sentencepiece.SentencePieceProcessor()
@@ -69,9 +72,7 @@ class Subwords(Tokenizer):
         return normal_form(self._processor, text)
 
     def suppressed(self) -> list[int]:
-        """UNK, and the bytes that decode to control characters."""
-        control_bytes = (self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in range(0x20))
-        return sorted({self.unk, *control_bytes})
+        return sorted({self.unk, *self._processor.piece_to_id(CONTROL_BYTES)})
 
 
 def learn_subwords(lines: Iterable[str], size: int, model_type: str) -> Subwords:

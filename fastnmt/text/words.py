@@ -13,7 +13,7 @@ from itertools import chain, groupby
 from fastnmt.text import listed
 from fastnmt.text.base import EOS, SPACE, UNK, Tokenizer, utf8
 from fastnmt.text.normalization import normalize
-from fastnmt.text.subwords import load_processor, normal_form, split_pieces
+from fastnmt.text.subwords import CONTROL_BYTES, load_processor, normal_form, split_pieces
 
 
 @cache
@@ -110,6 +110,9 @@ class ListedSubwords(_Listed):
 
     def normalize(self, text: str) -> str:
         return normal_form(self._processor, text)
+
+    def suppressed(self) -> list[int]:
+        return sorted(self._ids[piece] for piece in CONTROL_BYTES if piece in self._ids)
 
 
 def learn_words(lines: Iterable[str], size: int) -> Words:

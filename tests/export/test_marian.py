@@ -49,30 +49,53 @@ def train_with_marian(folder, options):
     return sources[:10], [(text, float(score.removeprefix("F0= "))) for _, text, score, _ in fields]
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        "",
-        "--tied-embeddings",
-        "--tied-embeddings-src",
-        "--tied-embeddings-all",
-        "--skip --output-omit-bias",
-    ],
-)
-def test_equals_marian_on_a_model_that_it_trains(tmp_path, options):
-    lines, expected = train_with_marian(tmp_path, options)
-    arguments = "model.npz --vocab source.spm --target-vocab target.spm -o model.safetensors"
-    assert run_cli("convert", "marian", *arguments.split(), cwd=tmp_path).returncode == 0
-    results = Translator(tmp_path).translate(lines, beam_size=4, n_best=4)
+def assert_same(folder, lines, expected):
+    results = Translator(folder / "model.safetensors").translate(lines, beam_size=4, n_best=4)
     ours = [(one.text, one.log_prob) for best in results for one in (best, *best.alternatives)]
     assert ours == [(text, pytest.approx(log_prob, abs=1e-3)) for text, log_prob in expected]
 
 
+NORM, LSTM = "--layer-normalization", "--enc-cell lstm --dec-cell lstm"
+STACKED = "--enc-depth 3 --dec-depth 3"
+TRANSITIONS = "--enc-cell-depth 2 --dec-cell-base-depth 4 --dec-cell-high-depth 2"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--tied-embeddings --enc-type bi-unidirectional",
+        "--tied-embeddings-src --enc-cell lstm",
+        "--tied-embeddings-all --dec-cell lstm --skip --output-omit-bias",
+        NORM,
+        STACKED,
+        f"{STACKED} {TRANSITIONS} --skip --enc-type alternating",
+        f"{STACKED} {TRANSITIONS} {NORM} --skip --enc-type bi-unidirectional",
+        f"{STACKED} {TRANSITIONS} {LSTM} --enc-type bi-unidirectional",
+        f"{STACKED} {TRANSITIONS} {LSTM} {NORM} --skip",
+    ],
+)
+def test_equals_marian_on_a_model_that_it_trains(tmp_path, options):
+    lines, expected = train_with_marian(tmp_path, options)
+    paths = (tmp_path / name for name in ("model.npz", "source.spm", "target.spm"))
+    convert_marian(*paths).save(tmp_path / "model.safetensors")
+    assert_same(tmp_path, lines, expected)
+
+
 @pytest.fixture(scope="module")
-def small(tmp_path_factory):
+def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("marian")
-    train_with_marian(folder, "")
-    return folder
+    return folder, *train_with_marian(folder, "")
+
+
+@pytest.fixture
+def small(trained):
+    return trained[0]
+
+
+def test_the_command(trained):
+    arguments = "model.npz --vocab source.spm --target-vocab target.spm -o model.safetensors"
+    assert run_cli("convert", "marian", *arguments.split(), cwd=trained[0]).returncode == 0
+    assert_same(*trained)
 
 
 def convert_changed(folder, options=(), arrays=()):
@@ -89,9 +112,9 @@ def convert_changed(folder, options=(), arrays=()):
     ("option", "value"),
     [
         ("type", "transformer"),
-        ("layer-normalization", True),
-        ("dec-cell", "lstm"),
-        ("enc-depth", 4),
+        ("dec-cell", "ssru"),
+        ("dec-cell-base-depth", 1),
+        ("enc-depth", "deep"),
         ("right-left", True),
     ],
 )
