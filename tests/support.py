@@ -63,7 +63,7 @@ def tiny_model(preset, vocabulary=50, seed=0, **changes):
         "word_width": 7,
     }
     wanted = vars(PRESETS[preset]) | changes
-    if wanted["start"] == "copy" or wanted["attention"] == "dot":
+    if wanted["start"] in ("copy", "bridge") or wanted["attention"] == "dot":
         sizes["decoder_size"] = 35 if wanted["directions"] == "forward" else 70
     model = Seq2Seq(replace(PRESETS[preset], **sizes | changes)).eval().requires_grad_(False)
     if model.spellings is not None:
