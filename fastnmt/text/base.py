@@ -1,5 +1,6 @@
 """What every kind of vocabulary offers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from fastnmt.errors import InputError
@@ -19,7 +20,7 @@ def utf8(text: str) -> bytes:
         raise InputError(f"{text[:60]!a} is not valid Unicode; check its encoding") from None
 
 
-class Tokenizer:
+class Tokenizer(ABC):
     """Text to token ids and back. `proto` is what a model file stores, normalisation included."""
 
     proto: bytes
@@ -28,26 +29,20 @@ class Tokenizer:
     #: Ids for each token.
     width = 1
 
-    def __new__(cls, proto: bytes, *_: object) -> "Tokenizer":
-        """`Tokenizer(proto)` is `load_tokenizer(proto)`."""
-        from fastnmt.text.tokenizer import load_tokenizer
-
-        return load_tokenizer(proto) if cls is Tokenizer else super().__new__(cls)
-
     def __reduce__(self) -> tuple[object, ...]:
-        return Tokenizer, (self.proto,)
+        return type(self), (self.proto,)
 
     def __len__(self) -> int:
         return len(self.pieces)
 
     @property
+    @abstractmethod
     def pieces(self) -> list[str]:
         """By id."""
-        raise NotImplementedError
 
+    @abstractmethod
     def encode(self, text: str) -> list[int]:
         """`width` ids for each token, the last of which is EOS."""
-        raise NotImplementedError
 
     def encode_many(self, lines: Sequence[str], threads: int = 1) -> list[list[int]]:
         return [self.encode(line) for line in lines]
@@ -60,16 +55,16 @@ class Tokenizer:
         ids = self.encode(text)
         return ids if len(ids) <= (limit + 1) * self.width else None
 
-    def decode(self, ids: Sequence[int]) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
 
+    @abstractmethod
     def tokens(self, text: str) -> list[str]:
         """Each token as written, even if unknown, with "▁" for a space before it. EOS is last."""
-        raise NotImplementedError
 
+    @abstractmethod
     def normalize(self, text: str) -> str:
         """The text as `encode` sees it."""
-        raise NotImplementedError
 
     def suppressed(self) -> list[int]:
         """Ids that search must not choose."""

@@ -5,6 +5,7 @@ A piece starts with "▁" where a space precedes it, as in SentencePiece, so dec
 
 import re
 import unicodedata
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -42,8 +43,8 @@ class _Listed(Tokenizer):
         self.unk = listed.number(header, "unk", range(len(self._pieces)))
         self._ids = {piece: i for i, piece in enumerate(self._pieces) if i != self.eos}
 
-    def _split(self, text: str) -> list[str]:
-        raise NotImplementedError
+    @abstractmethod
+    def _split(self, text: str) -> list[str]: ...
 
     @property
     def pieces(self) -> list[str]:

@@ -61,3 +61,12 @@ def test_a_vocabularys_tokens_are_spelt_differently():
     assert ids.shape == (len(words), 8)
     assert len({tuple(row) for row in ids}) == len(words)
     assert (ids.min(), ids.max()) == (0, alphabet - 1)
+
+
+def test_another_toolkits_subwords_take_its_ids_and_never_break_a_line():
+    subwords = learn_tokenizer(["aa bb"] * 3, 1000)
+    entries = ["<unk>", "<0x0A>", "▁bb", "</s>", "▁aa"]
+    listed = load_tokenizer(from_list(entries, 3, 0, subwords.proto).proto)
+    assert listed.encode("aa\u00a0bb") == [4, 2, 3]
+    assert listed.decode([2, 4, 3]) == "bb aa"
+    assert listed.suppressed() == [1]
