@@ -102,7 +102,9 @@ def train(
     if os.environ.get("RANK", "0") == "0":
         state = "this run was already finished; nothing changed" if result.was_finished else "done"
         use = (
-            "Translate with: fastnmt translate" if source or pairs else "Score with: fastnmt score"
+            "Translate with: fastnmt translate"
+            if source or pairs
+            else "Sample with: fastnmt sample"
         )
         report(f"{state}. {use} -m {shlex.quote(str(output))}")
 

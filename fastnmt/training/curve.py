@@ -23,9 +23,7 @@ def draw_curve(log: Sequence[Record], path: Path) -> None:
     ends = [check["epochs"] for check in trained]
     middles = [(start + end) / 2 for start, end in zip([0, *ends], ends, strict=False)]
     losses = [check["training_loss"] for check in trained]
-    panels[0].plot(
-        middles, losses, ".--", color="0.55", label="training (smoothed labels, dropout)"
-    )
+    panels[0].plot(middles, losses, ".--", color="0.55", label="training")
     titles = {"loss": "Loss, in nats a token", "bleu": "Validation BLEU"}
     for panel, (key, title) in zip(panels, titles.items(), strict=False):
         epochs, values = ([check[name] for check in checks] for name in ("epochs", key))

@@ -22,6 +22,7 @@ from fastnmt.training.workers import Workers
 
 # Without `valid_every`: this many validations in a run, and more if they would be further apart.
 _VALIDATIONS, _MOST_UPDATES_APART = 10, 5000
+_VALIDATION_SHARE = 0.05  # With a time limit, fewer where they would take more than this of it.
 _SAVE_SECONDS = 120.0  # Between checkpoints, unless saving would then take over...
 _SAVE_SHARE = 0.02  # ...this share of the time.
 _CLOSING_SECONDS = 3.0  # For the samples, the picture and leaving the process.
@@ -138,9 +139,9 @@ class Loop:
             self._update(batches)
             if self.workers.is_first:
                 self.control.on_progress(self._done())
-            state.clock_share, must_save, must_stop = self._tick()
+            state.clock_share, may_validate, must_save, must_stop = self._tick()
             ends_epoch = self.settings.schedule == "plateau" and int(state.epochs) > int(epochs)
-            if ends_epoch or self._is_due(done):
+            if ends_epoch or self._is_due(done, bool(may_validate)):
                 self._validate(ends_epoch)
             elif must_save:
                 self.workers.from_first(self._save)
@@ -176,9 +177,9 @@ class Loop:
         state.recent["rate"] = rate
 
     def _tick(self) -> list[float]:
-        """By the first process's clock: the share of time used, whether to save, and to stop."""
+        """By the first process's clock: the share of time used; whether to validate, save, stop."""
         state, now = self.state, self.control.clock()
-        share = 0.0
+        share, may_validate = 0.0, True
         if self.control.minutes:
             # What is left of the run is spread over what is left of the time.
             validations = 1 + (self.settings.average > 1)
@@ -187,18 +188,20 @@ class Loop:
             passed = now - self._ticked
             share = state.clock_share + (1 - state.clock_share) * passed / max(left, 1e-9)
             share = min(share, 1.0) if left > 0 else 1.0
+            may_validate = state.validation_seconds <= _VALIDATION_SHARE * state.recent["time"]
         self._ticked = now
-        values = [share, float(now >= self._save_due), float(self.control.stop.is_set())]
+        values = [share, may_validate, now >= self._save_due, self.control.stop.is_set()]
         if self.workers.count == 1:
             return values
         return self.workers.total(torch.tensor(values, dtype=torch.float64) * self.workers.is_first)
 
-    def _is_due(self, done_before: float) -> bool:
+    def _is_due(self, done_before: float, may_validate: bool) -> bool:
         state = self.state
         if self.settings.valid_every:
             return state.updates % self.settings.valid_every == 0
         is_next_part = int(self._done() * _VALIDATIONS) > int(done_before * _VALIDATIONS)
-        return is_next_part or state.updates - state.validated >= _MOST_UPDATES_APART
+        is_far = state.updates - state.validated >= _MOST_UPDATES_APART
+        return may_validate and (is_next_part or is_far)
 
     def _validate(self, ends_epoch: bool = False) -> None:
         state, began = self.state, self.control.clock()

@@ -1,7 +1,6 @@
 """Clipping and the update, on PyTorch's functional optimisers.
 
-Their state is plain named tensors, as a checkpoint needs. torch.optim's classes would also import
-the compiler, which takes over a second.
+Their state is plain named tensors, as a checkpoint needs.
 """
 
 from collections.abc import Mapping

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastnmt.export.pytorch import export_model
+from fastnmt.language_model import LanguageModel
 from fastnmt.metrics import Bleu
 from fastnmt.models import Seq2Seq
 from fastnmt.training.batches import Batcher, group_by_length
@@ -90,7 +91,9 @@ class TranslationTask:
     def samples(self) -> list[dict[str, str]]:
         """From the run's result."""
         if self.model.config.is_language_model:
-            return []
+            model = LanguageModel(self.folder.model, threads=torch.get_num_threads())
+            drawn = model.sample(count=_SAMPLES, seed=self.settings.seed)
+            return [{"sample": sample.text} for sample in drawn]
         translator = Translator(self.folder.model, threads=torch.get_num_threads())
         rows = self.data.valid_text[:: max(1, len(self.data.valid_text) // _SAMPLES)][:_SAMPLES]
         return [

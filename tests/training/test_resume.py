@@ -217,3 +217,21 @@ def test_a_model_that_was_taken_away_is_made_again(tmp_path):
     (tmp_path / "model.safetensors").unlink()
     assert train(tmp_path).is_finished
     assert Translator(tmp_path).score("one", "un") < 0
+
+
+def test_slow_validations_are_spaced_out_and_left_time_for(tmp_path, monkeypatch):
+    now = 0.0
+
+    def taking(seconds, method):
+        def slowly(*arguments):
+            nonlocal now
+            now += seconds
+            return method(*arguments)
+
+        monkeypatch.setattr(TranslationTask, method.__name__, slowly)
+
+    taking(5, TranslationTask.loss)
+    taking(10, TranslationTask.validate)
+    end = train(tmp_path, epochs=9999, valid_every=0, control=Control(10, lambda: now)).log[-1]
+    assert 590 <= now <= 600
+    assert 5 * end["updates"] >= 0.9 * 600

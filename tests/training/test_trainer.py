@@ -8,13 +8,13 @@ import sacrebleu
 import safetensors.torch
 import torch
 
-from fastnmt import InputError, Translator
+from fastnmt import InputError, LanguageModel, Translator
 from fastnmt.export.pytorch import load_model
 from fastnmt.models import PRESETS
 from fastnmt.stored import BUILT_IN
 from fastnmt.text.corpus import Corpus
 from fastnmt.training.trainer import Control
-from tests.support import toy_pairs
+from tests.support import teacher_forcing, toy_pairs
 from tests.training.support import VALID, read_log, train, validations, write_pairs
 
 SMALL = {"filters": 48, "word_width": 8, "filter_width": 3, "character_size": 8}
@@ -55,6 +55,12 @@ def test_a_language_model_nears_the_texts_entropy(tmp_path):
     words = sum(len(line.split()) for [line] in valid)
     entropy = (len(valid) * math.log(3) + words * math.log(5)) / (words + len(valid))
     assert result.best["perplexity"] == pytest.approx(math.exp(entropy), rel=0.03)
+    model = LanguageModel(tmp_path)
+    lines = [line for [line] in valid]
+    assert model.perplexity(lines) == pytest.approx(result.best["perplexity"], abs=0.01)
+    [expected] = teacher_forcing(load_model(tmp_path), [0], [model.tokenizer.encode("un deux")])
+    assert model.score("un deux") == pytest.approx(expected, abs=1e-3)
+    assert [2 <= len(one["sample"].split()) <= 4 for one in result.log[-1]["samples"]] == [True] * 3
 
 
 def test_the_log_has_the_kept_models_figures_and_there_is_a_picture(tmp_path):
