@@ -28,6 +28,13 @@ py::object matmul(const Layers& layers, py::handle left, py::handle right, bool 
 
 }  // namespace
 
+Cell parse_cell(std::string_view name) {
+  if (name == "gru") return Cell::kGru;
+  if (name == "gru_reset_before") return Cell::kGruResetBefore;
+  if (name == "lstm") return Cell::kLstm;
+  fail<LayerError>("cell is '", name, "'; expected gru, gru_reset_before or lstm");
+}
+
 void bind_layers(py::module_& module) {
   py::class_<Layers> layers(module, "Layers");
   layers.def(py::init([](const std::string& isa) { return Layers{choose_kernels(isa)}; }),
@@ -36,6 +43,7 @@ void bind_layers(py::module_& module) {
              "threads"_a = 1);
   bind_recurrent(module, layers);
   bind_grconv(layers);
+  bind_training(module);
 }
 
 }  // namespace fastnmt::python

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "csrc/python/tensor.h"
-#include "kernels/cpu/runtime/team.h"
+#include "kernels/cpu/runtime/layers.h"
 
 namespace fastnmt::python {
 
@@ -30,7 +30,10 @@ void compute(const Tensor& x, int threads, int64_t work, int64_t largest, const 
                   [&](cpu::Team& team) { body(team, scratch); });
 }
 
+cpu::Cell parse_cell(std::string_view name);
+
 void bind_recurrent(py::module_& module, py::class_<Layers>& layers);
+void bind_training(py::module_& module);
 void bind_grconv(py::class_<Layers>& layers);
 
 }  // namespace fastnmt::python

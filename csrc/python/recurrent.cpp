@@ -12,13 +12,6 @@ namespace {
 using namespace cpu;
 using namespace py::literals;
 
-Cell parse_cell(std::string_view name) {
-  if (name == "gru") return Cell::kGru;
-  if (name == "gru_reset_before") return Cell::kGruResetBefore;
-  if (name == "lstm") return Cell::kLstm;
-  fail<LayerError>("cell is '", name, "'; expected gru, gru_reset_before or lstm");
-}
-
 // Layers over PyTorch's flat list of weights: for each layer and direction, the input's matrix,
 // the state's, and both biases or neither.
 struct Stack {

@@ -44,8 +44,8 @@ class TritonKernels:
     ) -> Tensor:
         zeros = gates.new_zeros(len(gates), weight.shape[1])
         tensors = _one_direction(gates.transpose(0, 1), zeros, None, weight, bias)
-        states = recurrence(_gru(reset_after), *[*tensors, lengths, None, reverse])[0]
-        return states.transpose(0, 1)
+        tensors += [lengths, None, reverse]
+        return recurrence(_gru(reset_after), *tensors)[0].transpose(0, 1)
 
     def grconv(
         self, x: Tensor, lengths: Tensor, weight: Tensor, bias: Tensor, hard: bool

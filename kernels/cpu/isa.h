@@ -33,6 +33,7 @@ template <int Most, class F>
 }
 
 float quantize(const float* x, int width, uint8_t* out);
+void pair(const float* low, const float* high, int width, int highs, float* out);
 void linear(const LinearArgs&, Range columns);
 void pack(const Plain&, Range columns, Range words, float* panels, float* bias);
 void transpose(ConstRows from, int rows, int columns, Rows to);
@@ -48,6 +49,9 @@ void activate(Activation, const float* x, int size, float* out);
 void layer_norm(const float* x, const float* weight, const float* bias, int size, float* out);
 void additive_scores(const AttentionArgs&);
 void dot_scores(const AttentionArgs&);
+void additive_backward(const AdditiveBackwardArgs&);
+float cross_entropy(float* logits, int size, int wanted, float smoothing);
+void dropout(const float* x, int size, float share, uint32_t seed, float* out);
 void weighted_sum(const WeightedSumArgs&);
 void select(const SelectArgs&, Range columns);
 void offer(const float* logits, Range columns, const uint8_t* banned, Shortlist&);

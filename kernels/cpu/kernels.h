@@ -47,7 +47,7 @@ constexpr int kBlockColumns = 3 * kColumnGrain;
 constexpr int kBlockRows = 128;
 // Logits that share one partial log-sum-exp. Fixed, so that threads do not change the sum.
 constexpr int kSegmentColumns = 4 * kBlockColumns;
-// Products advance a word at a time: one float, or four 8-bit integers.
+// Products advance a word at a time: one float, two bfloat16, or four 8-bit integers.
 constexpr int kWordBytes = 4;
 // Quantised inputs are stored unsigned, with this added.
 constexpr int kInputZero = 128;
@@ -86,6 +86,7 @@ struct Panels {
   // Unless 0, each gate has only `last_units` from the column `last_block` on, and the sums of the
   // padding may be left out.
   int last_units, last_block;
+  bool bf16;  // Both sides' words come from `pair`.
 };
 
 enum class Activation { kNone, kTanh, kRelu, kSigmoid };
@@ -191,6 +192,16 @@ struct AttentionArgs {
   return (width + 2 * kColumnGrain - 1) / (2 * kColumnGrain) * (2 * kColumnGrain);
 }
 
+// One row's gradients, from those of its additive scores.
+struct AdditiveBackwardArgs {
+  const float *query, *vector, *d_scores;
+  ConstRows keys;
+  int tokens, width;
+  float* d_query;
+  Rows d_keys;      // Added to.
+  float* d_vector;  // Likewise.
+};
+
 struct WeightedSumArgs {
   ConstRows weights, values;
   int first_row, rows, tokens, width;
@@ -227,9 +238,12 @@ struct Kernels {
   const char* name;
   int panel_columns;
   bool sums_pairs_in_16_bits;
+  bool (*has_bf16)();  // Otherwise products in bfloat16 are emulated, slowly.
 
   // Writes `width` bytes, and returns what one step of them is worth.
   float (*quantize)(const float* x, int width, uint8_t* out);
+  // Writes `width` words of two bfloat16: low[i], and high[i] or zero from `highs` on.
+  void (*pair)(const float* low, const float* high, int width, int highs, float* out);
   void (*linear)(const LinearArgs&, Range columns);
   // Writes the panels and the bias of `columns`, from the start of both, for the inputs `words`.
   void (*pack)(const Plain&, Range columns, Range words, float* panels, float* bias);
@@ -247,6 +261,11 @@ struct Kernels {
   void (*layer_norm)(const float* x, const float* weight, const float* bias, int size, float* out);
   void (*additive_scores)(const AttentionArgs&);  // Each row's, less a constant.
   void (*dot_scores)(const AttentionArgs&);       // Needs no vector and no scratch.
+  void (*additive_backward)(const AdditiveBackwardArgs&);
+  // Returns a row's smoothed cross-entropy, and replaces its logits by their gradient.
+  float (*cross_entropy)(float* logits, int size, int wanted, float smoothing);
+  // The same `seed` drops the same places.
+  void (*dropout)(const float* x, int size, float share, uint32_t seed, float* out);
   void (*weighted_sum)(const WeightedSumArgs&);
   void (*select)(const SelectArgs&, Range columns);  // `columns` begins at a segment.
   // Offers a row of logits, padded with -inf to whole grains.

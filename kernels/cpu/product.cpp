@@ -21,6 +21,15 @@ struct Fp32 {
   static const void* start(const Panels& weight, int column) { return weight.bias + column; }
 };
 
+struct Bf16 : Fp32 {
+  static Sum step(Sum x, Sum weight, Sum sum) { return dot_bf16(x, weight, sum); }
+};
+
+struct EmulatedBf16 : Fp32 {
+  static constexpr int kSums = 4;  // Few tile shapes, since speed is not its purpose.
+  static Sum step(Sum x, Sum weight, Sum sum) { return emulated_dot_bf16(x, weight, sum); }
+};
+
 struct Int8 {
   using Word = int32_t;
   using Sum = Ints;
@@ -247,6 +256,10 @@ void multiply(const Operand& x, const Panels& weight, Block& block) {
     } else {
       pack_and_multiply(x, *plain, block);
     }
+  } else if (weight.bf16 && has_bf16()) {
+    Product<Bf16>(x, weight, block).run();
+  } else if (weight.bf16) {
+    Product<EmulatedBf16>(x, weight, block).run();
   } else if (weight.scales) {
     Product<Int8>(x, weight, block).run();
   } else {

@@ -20,4 +20,12 @@ float quantize(const float* x, int width, uint8_t* out) {
   return range / 127 + sum_of(Vec(not_finite));
 }
 
+void pair(const float* low, const float* high, int width, int highs, float* out) {
+  for_vectors(0, highs, [&](int i, auto lanes) {
+    lanes.put(out + i, pair_bf16(lanes.get(low + i), lanes.get(high + i)));
+  });
+  for_vectors(highs, width,
+              [&](int i, auto lanes) { lanes.put(out + i, pair_bf16(lanes.get(low + i), Vec{})); });
+}
+
 }  // namespace fastnmt::cpu::FASTNMT_ISA

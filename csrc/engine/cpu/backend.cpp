@@ -26,6 +26,7 @@ void CpuBackend::encode(std::span<const Source> sources) {
     frame_.sentences.push_back({first, first + count});
     source_.insert(source_.end(), tokens.begin(), tokens.begin() + count * width);
     if (slot >= std::ssize(slots_)) slots_.resize(slot + 1);
+    slots_[slot].written_tokens = int(tokens.size()) / width;
   }
   if (program_.source_vocabulary) frame_.ids.assign(source_);
   for (const auto& operation : model_.encode()) operation(frame_);
@@ -116,7 +117,7 @@ void CpuBackend::gather_states(const Step& step) {
 
 std::span<const float> CpuBackend::attention(int slot, int row) {
   if (!program_.attention) return {};
-  return {frame_.values[*program_.attention].rows()[row], size_t(slots_[slot].tokens)};
+  return {frame_.values[*program_.attention].rows()[row], size_t(slots_[slot].written_tokens)};
 }
 
 }  // namespace fastnmt

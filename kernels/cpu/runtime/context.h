@@ -9,6 +9,7 @@ namespace fastnmt::cpu {
 struct Quantized {
   Buffer<uint8_t> bytes;
   Buffer<float> scales;
+  Buffer<float> words;  // bfloat16.
 };
 
 struct Context {

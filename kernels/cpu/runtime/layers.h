@@ -44,7 +44,12 @@ constexpr Cell gru_kind(bool reset_after) {
 class CellLayer {
  public:
   CellLayer(const Kernels& kernels, const Matrix& weight, std::span<const float> bias, Cell kind);
-  void step(Context& context, ConstRows gates, const SharedRows& state, int rows, Rows out) const;
+  // From live parameters, for the steps of one training pass.
+  CellLayer(const Kernels& kernels, Team& team, ConstRows weight, const float* bias, int units,
+            Cell kind, bool bf16);
+  // `saved`, if given, gets what the backward pass needs.
+  void step(Context& context, ConstRows gates, const SharedRows& state, int rows, Rows out,
+            Rows saved = {}) const;
   // From a zero state. `out` has no index.
   void run(Context& context, ConstRows gates, Sentences sentences, bool reverse, Rows out) const;
 
@@ -52,6 +57,20 @@ class CellLayer {
   Cell kind_;
   Packed gates_;
   std::optional<Packed> candidate_;  // With the reset before.
+};
+
+// The backward pass of CellLayer::step, but for the parameters' gradients.
+class CellBackward {
+ public:
+  CellBackward(const Kernels& kernels, Team& team, ConstRows weight, int units, Cell kind,
+               bool bf16);
+  // `d_product` is of the state's product. Unless the reset comes after, it must be `d_gates`.
+  void step(Context& context, ConstRows saved, ConstRows d_out, int rows, Rows d_state,
+            Rows d_gates, Rows d_product) const;
+
+ private:
+  Cell kind_;
+  Packed gates_, candidate_;
 };
 
 // A recurrence over the tokens of each sentence, from a zero state of `width`. It calls

@@ -6,8 +6,9 @@ namespace fastnmt::cpu {
 constexpr int kSliceDepth = 512, kSliceColumns = 32 * kBlockColumns;
 
 void Matmul::run(const Kernels& kernels, Context& context, Factor a, Factor b, int m, int n, int k,
-                 ConstRows addend, Rows out) {
-  const int64_t slices = round_up(k, kSliceDepth) / kSliceDepth;
+                 ConstRows addend, Rows out, bool bf16) {
+  const int most = kSliceDepth * (bf16 ? 2 : 1);
+  const int64_t slices = round_up(k, most) / most;
   for (int column = 0, columns; column < n; column += columns) {
     columns = std::min(kSliceColumns, n - column);
     const Rows to = out.from(0, column);
@@ -15,7 +16,8 @@ void Matmul::run(const Kernels& kernels, Context& context, Factor a, Factor b, i
       const int first = int(k * slice / slices), depth = int(k * (slice + 1) / slices) - first;
       const ConstRows right =
           b.transposed ? b.rows.from(column, first) : b.rows.from(first, column);
-      right_.refer(kernels, *context.team, {right, !b.transposed, depth, columns}, Use::once(m));
+      right_.refer(kernels, *context.team, {right, !b.transposed, depth, columns},
+                   Use::once(m, bf16));
       const ConstRows so_far = slice ? ConstRows(to) : addend.from(0, column);
       if (a.transposed) {
         transposed_slice(context, a.rows.from(first), m, depth, so_far, to);
@@ -34,14 +36,18 @@ void Matmul::transposed_slice(Context& context, ConstRows a, int m, int k, Const
   // Below a depth of eight, the time goes into writing the result.
   const int parts = context.team->parts(int(round_up(m, kGrain) / kGrain),
                                         int64_t{m} * right_.padded_units() * std::max(k, 8));
-  const Rows scratch = left_.rows(parts * kBlockRows, k);
+  const bool bf16 = right_.panels().bf16;
+  const int depth = right_.panels().depth;
+  const Rows scratch = left_.rows(parts * kBlockRows, depth);
+  const Rows paired = paired_.rows(bf16 ? parts * depth : 0, kBlockRows);
   context.team->split(m, kGrain, parts, [&](Range rows, int part) {
     const Rows left = scratch.from(part * kBlockRows);
     for (int row = rows.begin; row < rows.end; row += kBlockRows) {
       const int count = std::min(kBlockRows, rows.end - row);
-      kernels.transpose(a.from(0, row), k, count, left);
-      kernels.linear({right_.prepare(context, left, count), right_.panels(), right_.units(),
-                      addend.from(row), Activation::kNone, out.from(row)},
+      if (bf16) pair_across(kernels, a.from(0, row), k, count, paired.from(part * depth));
+      kernels.transpose(bf16 ? paired.from(part * depth) : a.from(0, row), depth, count, left);
+      kernels.linear({operand_of(left, count), right_.panels(), right_.units(), addend.from(row),
+                      Activation::kNone, out.from(row)},
                      {0, right_.padded_units()});
     }
   });

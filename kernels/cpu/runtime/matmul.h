@@ -15,13 +15,13 @@ class Matmul {
  public:
   // out (m, n) = a (m, k) times b (k, n), plus `addend` if there is one. k is at least 1.
   void run(const Kernels& kernels, Context& context, Factor a, Factor b, int m, int n, int k,
-           ConstRows addend, Rows out);
+           ConstRows addend, Rows out, bool bf16 = false);
 
  private:
   void transposed_slice(Context& context, ConstRows a, int m, int k, ConstRows addend, Rows out);
 
   Packed right_;
-  Buffer<float> left_;
+  Buffer<float> left_, paired_;
 };
 
 }  // namespace fastnmt::cpu

@@ -6,6 +6,19 @@
 
 namespace fastnmt::cpu {
 
+void pair_along(const Kernels& kernels, ConstRows from, int rows, int inputs, Rows to) {
+  const int words = paired_words(inputs);
+  for (int row = 0; row < rows; ++row)
+    kernels.pair(from[row], from[row] + words, words, inputs - words, to[row]);
+}
+
+void pair_across(const Kernels& kernels, ConstRows from, int inputs, int columns, Rows to) {
+  for (int word = 0, words = paired_words(inputs); word < words; ++word) {
+    const bool has_high = word + words < inputs;
+    kernels.pair(from[word], from[word + has_high * words], columns, has_high * columns, to[word]);
+  }
+}
+
 Packed::Packed(const Kernels& kernels, const Matrix& weight, std::span<const float> bias,
                Range rows, int gates)
     : kernels_(&kernels),
@@ -77,22 +90,52 @@ void Packed::refer(const Kernels& kernels, Team& team, const Plain& weight, Use 
   panels_ = {.depth = inputs_, .passes = 1, .plain = &plain_};
   // With long rows and so few of them, either layout waits for the same cache.
   const bool streams = use.rows <= 2 * use.passes && inputs_ >= 512;
-  if (use.passes <= 1 || (!weight.by_input && (streams || dots_are_cheaper(use.rows, inputs_))))
-    return;
+  const bool by_dots = !weight.by_input && (streams || dots_are_cheaper(use.rows, inputs_));
+  if (!use.bf16 && (use.passes <= 1 || by_dots)) return;
 
   const int64_t columns = int64_t{padded_units()} * gates_;
-  char* words = words_.reserve(columns * inputs_ * kWordBytes, Pages::kHuge);
+  const int depth = use.bf16 ? paired_words(inputs_) : inputs_;
+  char* words = words_.reserve(columns * depth * kWordBytes, Pages::kHuge);
   bias_.resize(columns);
   // Each thread packs the units that a split product will give it.
   constexpr int kWorkToPack = 8;
   const int parts = team.parts(padded_units() / kColumnGrain, kWorkToPack * columns * inputs_);
   team.split(padded_units(), kColumnGrain, parts, [&](Range units, int) {
+    if (use.bf16) return pack_paired(weight, units, reinterpret_cast<float*>(words));
     const int first = units.begin * gates_;
     kernels.pack(weight, {first, units.end * gates_}, {0, inputs_},
                  reinterpret_cast<float*>(words) + int64_t{first} * inputs_, &bias_[first]);
   });
-  panels_ = {words, inputs_, 1, bias_.data()};
+  panels_ = {.words = words, .depth = depth, .passes = 1, .bias = bias_.data(), .bf16 = use.bf16};
   mark_padding();
+}
+
+// A few units at a time are paired into a small matrix of words, which packs as floats do.
+void Packed::pack_paired(const Plain& weight, Range units, float* words) {
+  constexpr int kUnits = 4 * kColumnGrain;
+  const int depth = paired_words(inputs_);
+  Buffer<float> scratch;
+  std::vector<float> bias;
+  for (int first = units.begin; first < units.end; first += kUnits) {
+    const int count = std::min({kUnits, units.end - first, units_ - first});
+    const Rows paired =
+        weight.by_input ? scratch.rows(depth, gates_ * count) : scratch.rows(gates_ * count, depth);
+    bias.clear();
+    for (int gate = 0; gate < gates_; ++gate) {
+      const int output = gate * units_ + first;
+      if (weight.by_input) {
+        pair_across(*kernels_, weight.rows.from(0, output), inputs_, count,
+                    paired.from(0, gate * count));
+      } else {
+        pair_along(*kernels_, weight.rows.from(output), count, inputs_, paired.from(gate * count));
+      }
+      if (weight.bias) bias.insert(bias.end(), weight.bias + output, weight.bias + output + count);
+    }
+    kernels_->pack(
+        {paired, weight.by_input, depth, count, gates_, weight.bias ? bias.data() : nullptr},
+        {0, int(round_up(count, kColumnGrain)) * gates_}, {0, depth},
+        words + int64_t{first} * gates_ * depth, &bias_[first * gates_]);
+  }
 }
 
 void Packed::apply(Context& context, ConstRows x, int rows, ConstRows addend, Rows out,
@@ -121,10 +164,15 @@ void Packed::apply(Context& context, ConstRows x, int rows, ConstRows addend, Ro
 }
 
 Operand Packed::prepare(Context& context, ConstRows x, int rows, int slot) const {
-  if (!panels_.scales) {
-    const int64_t stride = x.stride * int64_t{sizeof(float)};
-    return {{reinterpret_cast<const char*>(x.data), stride, x.index}, nullptr, rows};
+  if (panels_.bf16) {
+    const Rows words = context.quantized[slot].words.rows(rows, panels_.depth);
+    const int parts = context.team->parts(rows, int64_t{rows} * inputs_ * 4);
+    context.team->split(rows, 1, parts, [&](Range part, int) {
+      pair_along(*kernels_, x.from(part.begin), part.size(), inputs_, words.from(part.begin));
+    });
+    return operand_of(words, rows);
   }
+  if (!panels_.scales) return operand_of(x, rows);
   const View<uint8_t> bytes = context.quantized[slot].bytes.rows(rows, inputs_);
   float* scales = context.quantized[slot].scales.reserve(rows);
   for (int row = 0; row < rows; ++row) {

@@ -14,9 +14,25 @@ constexpr int kFewRows = 4;
 // How much a matrix is about to be used: `passes` products, of `rows` rows together.
 struct Use {
   int64_t passes, rows;
+  bool bf16 = false;  // Its products round both factors to bfloat16.
 
-  static Use once(int64_t rows) { return {round_up(rows, kBlockRows) / kBlockRows, rows}; }
+  static Use once(int64_t rows, bool bf16 = false) {
+    return {round_up(rows, kBlockRows) / kBlockRows, rows, bf16};
+  }
+  static Use often(bool bf16) { return once(1 << 20, bf16); }
 };
+
+// Word j of a row in bfloat16 holds the inputs j and j + paired_words(inputs). That needs no
+// shuffle, whether inputs lie along the rows or across them.
+constexpr int paired_words(int inputs) { return (inputs + 1) / 2; }
+void pair_along(const Kernels& kernels, ConstRows from, int rows, int inputs, Rows to);
+void pair_across(const Kernels& kernels, ConstRows from, int inputs, int columns, Rows to);
+
+inline Operand operand_of(ConstRows words, int rows) {
+  return {{reinterpret_cast<const char*>(words.data), words.stride * kWordBytes, words.index},
+          nullptr,
+          rows};
+}
 
 class Packed {
  public:
@@ -59,6 +75,7 @@ class Packed {
   }
 
  private:
+  void pack_paired(const Plain& weight, Range units, float* words);
   void mark_padding();
   void pack_row(const Matrix& weight, int row, int column);
 

@@ -58,6 +58,14 @@ inline Ints dot(Ints a, Ints b, Ints sums) {
 }
 #endif
 
+// In assembly, so that no other instruction of that extension can be chosen by the compiler.
+#define FASTNMT_HAS_BF16_DOT
+inline bool has_bf16() { return __builtin_cpu_supports("avx512bf16"); }
+inline Vec dot_bf16(Vec a, Vec b, Vec sums) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+
 template <class V>
 inline void keep(V& x) {
   asm volatile("" : "+v"(x));

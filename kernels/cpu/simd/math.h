@@ -12,10 +12,7 @@ constexpr float kLog2E = 1.44269504f;
 constexpr float kRounder = 0x1.8p23f;
 
 // Moves the low bits into the exponent.
-inline Vec as_exponent(Vec x) {
-  using Unsigned = uint32_t __attribute__((vector_size(sizeof(Vec))));
-  return Vec(Unsigned(x) << 23);
-}
+inline Vec as_exponent(Vec x) { return Vec(Unsigned(x) << 23); }
 inline Twin as_exponent(Twin x) { return {as_exponent(x.low), as_exponent(x.high)}; }
 
 // 2^x, for |x| <= 126.
