@@ -17,7 +17,7 @@ run: .venv/built
 test: .venv/tools .venv/built
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -p no:benchmark
 
-bench: .venv/tools .venv/built opennmt
+bench: .venv/tools .venv/built
 	$(BIN)/pytest bench
 
 # On the machine's own PyTorch: no .venv, and nothing is downloaded.
@@ -43,7 +43,7 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet -r requirements-dev.txt
 	@touch $@
 
-# A peer, in a folder of its own. Without it, the tests that need it skip.
+# A peer, in a folder of its own. Without it, the tests and benchmarks that need it skip.
 opennmt: build/opennmt/installed
 
 build/opennmt/installed: requirements-opennmt.txt | $(BIN)/pip
