@@ -1,7 +1,6 @@
 """Cho et al.'s models at their published sizes, with random weights: 30 words in, 30 steps out."""
 
 from copy import deepcopy
-from dataclasses import replace
 
 import pytest
 import torch
@@ -22,17 +21,7 @@ OPTIONS = {"beam_size": BEAM, "min_length": STEPS, "max_length": STEPS}
 @pytest.fixture(scope="module", params=["rnnenc", "grconv"])
 def stored(request, tmp_path_factory):
     torch.manual_seed(0)
-    config = replace(
-        PRESETS[request.param],
-        source_vocab_size=WORDS,
-        target_vocab_size=WORDS,
-        embedding_size=620,
-        encoder_size={"rnnenc": 1000, "grconv": 2000}[request.param],
-        decoder_size=1000,
-        maxout_size=500,
-        tie_source=False,
-        tie_output=False,
-    )
+    config = PRESETS[f"{request.param}-paper"]
     model, path = Seq2Seq(config).eval(), tmp_path_factory.mktemp("paper") / "model.safetensors"
     export_model(model).save(path)
     yield model, path
