@@ -39,7 +39,7 @@ def test_samples_continue_the_prefix_and_go_by_the_seed(path):
 
 
 def test_an_endless_sample_stops_and_says_so(path):
-    save_text_model(path, "lm", unk_bias=50)
+    save_text_model(path, "lm", eos_bias=-50)
     [sample] = LanguageModel(path).sample()
     assert (len(sample.tokens), sample.hit_length_limit) == (256, True)
     assert "2 of 2 lines reached --max-length" in run_cli("sample", "-m", path, "-n", 2).stderr

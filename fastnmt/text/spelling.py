@@ -5,9 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fastnmt.errors import InputError, ModelError
 from fastnmt.text import listed
 from fastnmt.text.base import EOS, SPACE, UNK, Tokenizer
@@ -89,7 +86,7 @@ def learn_spelling(lines: Iterable[str], size: int, width: int) -> Spelling:
     return Spelling(listed.pack(header))
 
 
-def spell_vocabulary(words: Tokenizer, width: int) -> tuple[NDArray[np.int64], int]:
+def spell_vocabulary(words: Tokenizer, width: int) -> tuple[list[list[int]], int]:
     """The (vocabulary, width) character ids of every token, and the size of their alphabet."""
     _check_width(width)
     special = {words.eos: _EOS, words.unk: _UNK}
@@ -100,4 +97,4 @@ def spell_vocabulary(words: Tokenizer, width: int) -> tuple[NDArray[np.int64], i
         _row(_START, [special[i]], width) if i in special else _spell(ids, width, piece)
         for i, piece in enumerate(words.pieces)
     ]
-    return np.array(rows, np.int64), len(_RESERVED) + len(alphabet)
+    return rows, len(_RESERVED) + len(alphabet)

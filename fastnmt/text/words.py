@@ -79,6 +79,9 @@ class Words(_Listed):
     def normalize(self, text: str) -> str:
         return normalize(text)
 
+    def suppressed(self) -> list[int]:
+        return [self.unk]
+
 
 class SpacedWords(_Listed):
     """Whatever stands between spaces, unchanged: another toolkit's list, for tokenised text."""

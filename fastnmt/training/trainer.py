@@ -184,7 +184,7 @@ class _Run:
         model = Seq2Seq(config)
         initialize(model, self.settings.initialization, self.settings.init_scale)
         if spellings is not None:
-            model.spell_targets(torch.from_numpy(spellings))
+            model.spell_targets(torch.tensor(spellings))
         return model
 
     def _close(self, loop: Loop, task: TranslationTask, limit: str | None) -> None:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -29,13 +30,13 @@ def test_any_learnt_text_is_restored(text):
     assert words.decode(words.encode(text)) == normalize(text)
 
 
-def test_rare_words_become_one_unk_which_search_may_choose():
+def test_rare_words_become_one_unk_which_search_avoids():
     words = learn_tokenizer(["the cat, the dog,", "the cat purrs"], 5, "word")
     assert words.pieces == ["</s>", "<unk>", "▁the", ",", "▁cat"]
     assert words.encode("the dog, ,cat") == [2, 1, 3, 3, 4, 0]
     assert words.decode([2, 1, 3, 0]) == "the <unk>,"
     assert words.tokens("the dog") == ["▁the", "▁dog", "</s>"]
-    assert words.suppressed() == []
+    assert words.suppressed() == [words.unk]
 
 
 def test_another_toolkits_list_is_taken_as_it_is():
@@ -57,7 +58,8 @@ def test_spelling_marks_pads_and_shortens_each_word():
 
 def test_a_vocabularys_tokens_are_spelt_differently():
     words = learn_tokenizer(["eau l'eau , a, international internationally"], 100, "word")
-    ids, alphabet = spell_vocabulary(words, 8)
+    rows, alphabet = spell_vocabulary(words, 8)
+    ids = np.array(rows)
     assert ids.shape == (len(words), 8)
     assert len({tuple(row) for row in ids}) == len(words)
     assert (ids.min(), ids.max()) == (0, alphabet - 1)
