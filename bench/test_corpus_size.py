@@ -6,7 +6,7 @@ from bench.process import CLI, measure
 from tests.support import TOY_SIZES, data_file
 
 EUROPARL = "data/wmt/europarl.train.en-fr"
-ROWS_TRAINED = 10_000  # Enough random reads to touch every part of the token file.
+ROWS_TRAINED = 5000  # Enough random reads to touch most of the token file.
 
 
 def test_ten_times_europarl(figure, tmp_path):
@@ -17,7 +17,7 @@ def test_ten_times_europarl(figure, tmp_path):
             # Joined gzip files are one gzip file.
             path.write_bytes(data_file(f"{EUROPARL}.{language}.gz").read_bytes() * times)
         settings = [*TOY_SIZES, f"epochs={ROWS_TRAINED / (100_000 * times)}", "valid_every=9999"]
-        files = ["--source", source, "--target", target, "-o", run, "--threads", 2]
+        files = ["--source", source, "--target", target, "-o", run, "--threads", 1]
         _, megabytes = measure(CLI, "train", *files, *(f"--set={each}" for each in settings))
         seconds = json.loads((run / "log.jsonl").read_text().splitlines()[0])["seconds"]
         figure(f"{100_000 * times:,} pairs: seconds to the first update", seconds)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from fastnmt.training.folder import Record
 
 # Changes in the validation loss, in nats a token. 0.05 is 5% of the perplexity.
-_CLEAR_RISE = 0.05
-_CLEAR_FALL = 0.03
+_CLEAR_CHANGE, _NOISE = 0.05, 0.01
 _LAST_SHARE = 0.3  # Of the updates. Over less, a rate that falls to zero hides the trend.
 
 
@@ -17,7 +16,7 @@ def advise(checks: Sequence[Record]) -> dict[str, str]:
     last, lowest = checks[-1], min(checks, key=lambda check: check["loss"])
     since = [check for check in checks if check["updates"] >= lowest["updates"]]
     training = [check["training_loss"] for check in since if "training_loss" in check]
-    has_risen = all(check["loss"] > lowest["loss"] + _CLEAR_RISE for check in since[1:][-2:])
+    has_risen = all(check["loss"] > lowest["loss"] + _CLEAR_CHANGE for check in since[1:][-2:])
     if len(training) > 1 and training[-1] < training[0] and has_risen:
         return {
             "overfitted": f"it overfitted: the validation loss rose from {lowest['loss']:.2f} at "
@@ -27,7 +26,7 @@ def advise(checks: Sequence[Record]) -> dict[str, str]:
     start = (1 - _LAST_SHARE) * last["updates"]
     earlier = min(checks[:-1], key=lambda check: abs(check["updates"] - start))
     before = min(check["loss"] for check in checks if check["updates"] <= earlier["updates"])
-    if last["loss"] < before - _CLEAR_FALL and last["loss"] < lowest["loss"] + _CLEAR_FALL / 3:
+    if last["loss"] < before - _CLEAR_CHANGE and last["loss"] < lowest["loss"] + _NOISE:
         return {
             "improving": f"it was still improving: the validation loss fell from {before:.2f} at "
             f"epoch {earlier['epochs']:g} to {last['loss']:.2f}. A longer run would do better"

@@ -152,7 +152,10 @@ class _Run:
     def train(self) -> None:
         data = load_prepared(self.folder, self.config)
         model = self._build_model(data.tokenizers).to(self.workers.device)
-        task = TranslationTask(model, data, self.settings, self.folder)
+        about = {"source_language": self.settings.source_language}
+        if self.start and "note" in self.start.about:  # It may hold a licence's credit.
+            about["note"] = f"Fine-tuned from a model whose note was: {self.start.about['note']}"
+        task = TranslationTask(model, data, self.settings, self.folder, about)
         control = replace(self.control, on_event=self._on_event)
         loop = Loop(task, self.settings, self.folder, self.workers, control)
         start = {

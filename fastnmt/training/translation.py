@@ -28,9 +28,15 @@ _SAMPLES = 3
 
 class TranslationTask:
     def __init__(
-        self, model: Seq2Seq, data: Prepared, settings: TrainingSettings, folder: RunFolder
+        self,
+        model: Seq2Seq,
+        data: Prepared,
+        settings: TrainingSettings,
+        folder: RunFolder,
+        about: Mapping[str, Any],
     ) -> None:
         self.model, self.data, self.settings, self.folder = model, data, settings, folder
+        self._about = about
         self._candidate = folder.scratch / "candidate.safetensors"
         self._widths = [t.width for t in data.tokenizers[-count_sides(model.config) :]]
         self._batcher = Batcher(
@@ -61,8 +67,7 @@ class TranslationTask:
         if not math.isfinite(loss):
             raise FloatingPointError
         figures = {"loss": round(loss, 4), "perplexity": round(math.exp(min(loss, 700)), 2)}
-        about = {"source_language": self.settings.source_language}
-        export_model(self.model, self.data.tokenizers, about).save(self._candidate)
+        export_model(self.model, self.data.tokenizers, self._about).save(self._candidate)
         if not self.model.config.is_language_model:
             sources, targets = zip(*self.data.valid_text, strict=True)
             self._bleu = self._bleu or Bleu(list(map(self.data.tokenizers[1].normalize, targets)))

@@ -39,7 +39,7 @@ def assert_same_run(first, second):
         {},
         {"optimizer": "adadelta", "learning_rate": 1, "schedule": "inverse_sqrt", "warm_up": 2},
         {"optimizer": "sgd", "learning_rate": 2, "schedule": "plateau", "epochs": 4},
-        {"accumulate": 3, "epochs": 6},
+        {"accumulate": 3, "epochs": 6, "precision": "bf16"},
     ],
     ids=str,
 )

@@ -190,6 +190,17 @@ def test_fine_tuning_the_built_in_model(tmp_path):
     after = Translator(tmp_path)
     assert before.translate("Thank you.").text != after.translate("Thank you.").text == pairs[0][1]
     assert "chat" in after.translate("I have a cat.").text
+    assert before.about["note"] in after.about["note"]
+
+
+def test_fine_tuning_a_run_starts_where_it_ended(tmp_path):
+    spelt = SMALL | {"target_input": "characters", "source_language": "de"}
+    first = train(tmp_path / "first", preset="belinkov-char", **spelt)
+    second = train(tmp_path / "second", init_from=tmp_path / "first", learning_rate=0.005)
+    assert second.log[1]["loss"] == first.best["loss"] > second.best["loss"]
+    assert Translator(tmp_path / "second").about["source_language"] == "de"
+    with pytest.raises(InputError, match="holds a different run"):
+        train(tmp_path / "first", init_from=tmp_path / "first")
 
 
 def test_bf16_learns_and_is_recorded(tmp_path):
