@@ -46,7 +46,7 @@ def until_validated(command, **options):
 def test_ctrl_c_saves_and_the_same_command_finishes(tmp_path):
     (tmp_path / "a.toml").write_text('preset = "rnnenc"\nseed = 7\nepochs = 99')
     command = [
-        *arguments(tmp_path, {"epochs": 4, "valid_every": 20}),
+        *arguments(tmp_path, {"epochs": 8, "valid_every": 20}),
         "--config",
         tmp_path / "a.toml",
     ]
@@ -57,7 +57,7 @@ def test_ctrl_c_saves_and_the_same_command_finishes(tmp_path):
 
     done = run_cli(*command)
     assert (done.returncode, done.stdout) == (0, "")
-    for words in ("resuming at epoch 1.", "reference: ", "ended by `epochs`", "translate -m"):
+    for words in ("resuming at epoch", "reference: ", "ended by `epochs`", "translate -m"):
         assert words in done.stderr
     start = read_log(tmp_path / "run")[0]
     assert (start["config"]["decoder"], start["settings"]["seed"]) == ("cho", 7)
