@@ -12,6 +12,7 @@ Vocabulary = Literal["subword", "word", "character"]
 
 DEFAULT_PRESET = "cgru"
 _FINE_TUNING_SHARE = 0.2  # Of the preset's learning rate, at which a model would forget too much.
+_TIMED_EPOCHS = 50.0  # So that a time limit is used, unless the corpus is very small.
 _VOCABULARY_KEYS = ("vocab_size", "source_vocabulary", "target_vocabulary", "vocab_sample")
 
 
@@ -64,6 +65,7 @@ class TrainingSettings(LoopSettings):
     source_vocabulary: Vocabulary = "subword"
     target_vocabulary: Vocabulary = "subword"
     vocab_size: int = 8000
+    fit_vocabulary: bool = True
     vocab_sample: int = 100_000
     batch_tokens: int = 1200
     batch_sentences: int = 0
@@ -88,7 +90,11 @@ class TrainingSettings(LoopSettings):
 
 
 def resolve_settings(
-    preset: str, changes: Mapping[str, Any], start: ModelConfig | None = None
+    preset: str,
+    changes: Mapping[str, Any],
+    start: ModelConfig | None = None,
+    *,
+    is_timed: bool = False,
 ) -> tuple[ModelConfig, TrainingSettings]:
     """The preset with `changes`. The config's vocabulary sizes are the most that may be learnt.
 
@@ -101,6 +107,10 @@ def resolve_settings(
     training |= training_changes
     if training.get("schedule") in ("constant", "halving", "plateau"):
         training.setdefault("warm_up", 0.0)  # As in the papers.
+    if is_timed:
+        training.setdefault("epochs", _TIMED_EPOCHS)
+    if any(key.endswith("vocab_size") for key in (*training, *model, *model_changes)):
+        training.setdefault("fit_vocabulary", False)
     settings = TrainingSettings(**training)
     if start:
         for key in (*model_changes, *(key for key in _VOCABULARY_KEYS if key in changes)):

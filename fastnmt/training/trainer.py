@@ -93,7 +93,9 @@ def train(
     changes = dict(settings or {})
     if start and "source_language" in start.about:
         changes.setdefault("source_language", start.about["source_language"])
-    config, chosen = resolve_settings(preset, changes, start.model.config if start else None)
+    config, chosen = resolve_settings(
+        preset, changes, start.model.config if start else None, is_timed=bool(control.minutes)
+    )
 
     with joined(device) as workers, ExitStack() as stack:
         gpus = [workers.device] if workers.device.type == "cuda" else []

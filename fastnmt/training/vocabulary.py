@@ -15,15 +15,15 @@ from fastnmt.training.survey import TextRow
 Tokenizers = tuple[Tokenizer, Tokenizer]  # The source's and the target's; often the same one.
 
 _NAMES = ("source.vocabulary", "target.vocabulary")
-# A small corpus cannot teach many rare subwords, so it gets one for every so many characters.
-_CHARACTERS_A_PIECE, _FEWEST_PIECES, _BYTES = 100, 500, 256
+# A small corpus cannot teach many rare subwords. They grow with the root of its characters.
+_PIECES_A_ROOT, _FEWEST_PIECES, _BYTES = 1.8, 500, 256
 
 
 def learn_tokenizers(
     sample: Sequence[TextRow], config: ModelConfig, settings: TrainingSettings
 ) -> Tokenizers:
     def learn(lines: list[str], size: int, kind: str) -> Tokenizer:
-        if kind == "subword" and len(sample) < settings.vocab_sample // 2:
+        if kind == "subword" and settings.fit_vocabulary:
             size = min(size, _pieces_for(lines))
         return learn_tokenizer(lines, size, kind, config.word_width if kind == "spelling" else 1)
 
@@ -44,7 +44,7 @@ def learn_tokenizers(
 
 def _pieces_for(lines: list[str]) -> int:
     text = "".join(lines)
-    pieces = _BYTES + len(set(text)) + max(_FEWEST_PIECES, len(text) // _CHARACTERS_A_PIECE)
+    pieces = _BYTES + len(set(text)) + max(_FEWEST_PIECES, int(_PIECES_A_ROOT * len(text) ** 0.5))
     return -(-pieces // 256) * 256
 
 

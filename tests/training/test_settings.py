@@ -66,3 +66,14 @@ def test_a_bad_config(tmp_path, text, message):
     (tmp_path / "a.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         resolve_settings("cgru", read_config(tmp_path / "a.toml"))
+
+
+def test_defaults_give_way_to_a_time_limit_and_to_a_chosen_size():
+    def settings(changes, **options):
+        return resolve_settings("cgru", changes, **options)[1]
+
+    assert (settings({}).epochs, settings({}, is_timed=True).epochs) == (10, 50)
+    assert settings({"epochs": 3}, is_timed=True).epochs == 3
+    assert settings({}).fit_vocabulary
+    assert not settings({"vocab_size": 8000}).fit_vocabulary
+    assert not resolve_settings("britz-paper", {})[1].fit_vocabulary
