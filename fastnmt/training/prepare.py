@@ -16,7 +16,7 @@ from fastnmt.models import ModelConfig
 from fastnmt.training import vocabulary
 from fastnmt.training.folder import Record, RunFolder
 from fastnmt.training.settings import TrainingSettings
-from fastnmt.training.survey import Survey, TextRow, chunked
+from fastnmt.training.survey import TEXT_SEED, Survey, TextRow, chunked
 from fastnmt.training.token_store import Row, TokenStore, write_store
 from fastnmt.training.vocabulary import Tokenizers
 
@@ -41,11 +41,11 @@ def count_sides(config: ModelConfig) -> int:
     return 1 if config.is_language_model else 2
 
 
-def hold_out(sample: Sequence[TextRow], seed: int) -> list[TextRow]:
+def hold_out(sample: Sequence[TextRow]) -> list[TextRow]:
     """Rows with distinct sources, to validate on."""
     distinct = list({row[0]: row for row in sample}.values())
     count = min(_MOST_HELD_OUT, max(1, len(distinct) // _HELD_OUT_ONE_IN), len(distinct))
-    return random.Random(seed).sample(distinct, count)
+    return random.Random(TEXT_SEED).sample(distinct, count)
 
 
 class _Encoder:
@@ -101,7 +101,7 @@ def prepare(
         return
     sample, is_held_out = survey.sample, valid is None
     if valid is None:
-        valid = hold_out(sample, settings.seed)
+        valid = hold_out(sample)
         held = {row[0] for row in valid}
         sample = [row for row in sample if row[0] not in held]
     if not sample:

@@ -13,6 +13,9 @@ from fastnmt.errors import InputError
 T = TypeVar("T")
 TextRow = Sequence[str]  # A source and a target, or for a language model only a target.
 
+# Not the run's seed, so that runs on one text learn one vocabulary and can form an ensemble.
+TEXT_SEED = 1
+
 _BLOCK_LINES, _MOST_BLOCKS = 200, 32
 _NEEDS = {
     1: "a language model needs a target alone (--target, and --valid-target)",
@@ -37,8 +40,8 @@ def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
-def survey_text(rows: Iterable[TextRow], sides: int, sample_size: int, seed: int) -> Survey:
-    digest, draw = hashlib.sha256(), random.Random(seed).random
+def survey_text(rows: Iterable[TextRow], sides: int, sample_size: int) -> Survey:
+    digest, draw = hashlib.sha256(), random.Random(TEXT_SEED).random
     sample: list[tuple[float, int, TextRow]] = []  # A heap of the rows that drew the highest.
     blocks: dict[int, list[TextRow]] = {}
     lines, stride = 0, _BLOCK_LINES

@@ -128,10 +128,10 @@ class _Run:
         self.folder.is_finished()  # Refuses other settings without reading the text.
         text = list(text) if isinstance(text, Iterator) else text
         valid = None if valid is None else list(valid)
-        sides, seed = count_sides(self.config), self.settings.seed
-        surveys = {"training": survey_text(text, sides, self.settings.vocab_sample, seed)}
+        sides = count_sides(self.config)
+        surveys = {"training": survey_text(text, sides, self.settings.vocab_sample)}
         if valid is not None:
-            surveys["validation"] = survey_text(valid, sides, 0, seed)
+            surveys["validation"] = survey_text(valid, sides, 0)
         self.folder.identity["the training text"] = str(surveys["training"])
         self.folder.identity["the validation text"] = str(surveys.get("validation", "held out"))
         if self.folder.is_finished():

@@ -18,7 +18,7 @@ REAL = {
 
 
 def judge(*sides):
-    return find_misalignment(survey_text(zip(*sides, strict=False), 2, 0, 1).blocks)
+    return find_misalignment(survey_text(zip(*sides, strict=False), 2, 0).blocks)
 
 
 @pytest.mark.parametrize("name", ["toy", *REAL])

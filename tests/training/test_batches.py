@@ -62,7 +62,7 @@ def test_there_is_little_padding_on_either_side(tmp_path):
 
 
 def test_the_sample_is_bounded_and_spans_the_text():
-    survey = survey_text(((str(i),) for i in range(30_000)), 1, 1000, seed=1)
+    survey = survey_text(((str(i),) for i in range(30_000)), 1, 1000)
     assert (survey.lines, len(survey.sample)) == (30_000, 1000)
     counts, _ = np.histogram([int(line) for (line,) in survey.sample], 5, (0, 30_000))
     assert counts.min() > 150

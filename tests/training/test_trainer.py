@@ -203,6 +203,16 @@ def test_fine_tuning_a_run_starts_where_it_ended(tmp_path):
         train(tmp_path / "first", init_from=tmp_path / "first")
 
 
+def test_runs_of_different_seeds_form_an_ensemble(tmp_path):
+    pairs = [(f"{a} s{i}", f"{b} t{i}") for i, (a, b) in enumerate(toy_pairs(100))]
+    runs = [
+        train(tmp_path / str(seed), pairs, None, seed=seed, vocab_sample=60, epochs=0.1)
+        for seed in (1, 2)
+    ]
+    assert runs[0].best["loss"] != runs[1].best["loss"]
+    assert Translator([run.folder for run in runs]).score(*pairs[0]) < 0
+
+
 def test_bf16_learns_and_is_recorded(tmp_path):
     exact, mixed = (train(tmp_path / p, epochs=2, precision=p) for p in ("fp32", "bf16"))
     assert (exact.log[0]["precision"], mixed.log[0]["precision"]) == ("fp32", "bf16")
