@@ -57,6 +57,7 @@ class Loaded:
             readers[member.source.proto] = Reader(member.source, member.engine.most_source_tokens)
         protos = list(dict.fromkeys(member.source.proto for member in members))
         self._sources = [readers[proto] for proto in protos]
+        self.source_tokenizer = self._sources[0].tokenizer
         self.engine = _native.Engine.ensemble(
             [member.engine for member in members],
             [protos.index(member.source.proto) for member in members],

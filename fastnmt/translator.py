@@ -38,7 +38,6 @@ class Translator(Loaded):
         threads: int | None = None,
     ) -> None:
         super().__init__(model, device, precision, threads)
-        self.source_tokenizer = self._sources[0].tokenizer
         self._attended = self._sources[self.engine.attended_source or 0].tokenizer
 
     def require_attention(self, purpose: str) -> None:

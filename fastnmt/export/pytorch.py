@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastnmt.errors import InputError, ModelError
 from fastnmt.export.model_file import ModelFile
 from fastnmt.models import ModelConfig, Seq2Seq
 from fastnmt.ops.recording import Recorder, Symbol
-from fastnmt.stored import ModelPath
+from fastnmt.stored import ModelPath, locate
 from fastnmt.text.tokenizer import Tokenizer
 
 
@@ -44,9 +45,18 @@ def export_model(
 def load_model(path: ModelPath = None) -> Seq2Seq:
     """A stored model as a PyTorch module, in fp32 and evaluation mode."""
     file = ModelFile.load(path).with_precision("fp32")
+    try:
+        config = ModelConfig(**file.manifest["config"])
+    except (KeyError, TypeError, InputError) as error:
+        raise ModelError(
+            f"cannot load {locate(path)} in PyTorch: its config is damaged, or needs a newer "
+            f"fastnmt ({error})"
+        ) from None
     with torch.random.fork_rng([]):
-        model = Seq2Seq(ModelConfig(**file.manifest["config"]))
+        model = Seq2Seq(config)
     for name, tensor in _stored(model).items():
+        if name not in file.tensors or file.tensors[name].shape != tensor.shape:
+            raise ModelError(f"cannot load {locate(path)}: {name} does not fit its config")
         tensor.data = torch.from_numpy(file.tensors[name])
     return model.eval()
 

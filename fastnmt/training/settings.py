@@ -107,6 +107,8 @@ def resolve_settings(
     training |= training_changes
     if training.get("schedule") in ("constant", "halving", "plateau"):
         training.setdefault("warm_up", 0.0)  # As in the papers.
+    if start and start.is_language_model:
+        training.setdefault("label_smoothing", 0.0)  # It would cost perplexity.
     if is_timed:
         training.setdefault("epochs", _TIMED_EPOCHS)
     if any(key.endswith("vocab_size") for key in (*training, *model, *model_changes)):

@@ -13,6 +13,7 @@ import torch
 
 from fastnmt.errors import InputError
 from fastnmt.export.pytorch import load_model
+from fastnmt.language_model import LanguageModel
 from fastnmt.models import ModelConfig, Seq2Seq, initialize
 from fastnmt.stored import locate
 from fastnmt.text.spelling import spell_vocabulary
@@ -61,11 +62,12 @@ class _Start:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "_Start":
-        translator = Translator(path, threads=1)
-        tokenizers = translator.source_tokenizer, translator.target_tokenizer
+        model = load_model(path)
+        loaded = (LanguageModel if model.config.is_language_model else Translator)(path, threads=1)
+        tokenizers = loaded.source_tokenizer, loaded.target_tokenizer
         with locate(path).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        return cls(load_model(path), tokenizers, translator.about, f"checksum {digest}")
+        return cls(model, tokenizers, loaded.about, f"checksum {digest}")
 
 
 def train(

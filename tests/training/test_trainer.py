@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from fastnmt import InputError, LanguageModel, Translator
+from fastnmt.export.model_file import ModelFile
 from fastnmt.export.pytorch import load_model
 from fastnmt.models import PRESETS
 from fastnmt.stored import BUILT_IN
@@ -201,6 +202,27 @@ def test_fine_tuning_a_run_starts_where_it_ended(tmp_path):
     assert Translator(tmp_path / "second").about["source_language"] == "de"
     with pytest.raises(InputError, match="holds a different run"):
         train(tmp_path / "first", init_from=tmp_path / "first")
+
+
+def test_fine_tuning_a_language_model(tmp_path):
+    text, valid = ([[target] for _, target in pairs] for pairs in (toy_pairs(100), VALID))
+    first = train(tmp_path / "first", text, valid, "lm", epochs=0.2)
+    second = train(tmp_path / "second", text, valid, init_from=tmp_path / "first")
+    assert second.log[1]["loss"] == first.best["loss"] > second.best["loss"]
+    assert second.log[0]["settings"]["label_smoothing"] == 0
+    assert LanguageModel(tmp_path / "second").score("un deux") < 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"heads": 8}, "newer fastnmt.*heads"), ({"decoder_size": 7}, "does not fit its config")],
+)
+def test_fine_tuning_needs_a_config_that_fits(tmp_path, change, message):
+    file = ModelFile.load(BUILT_IN)
+    file.manifest["config"] |= change
+    file.save(tmp_path / "odd")
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "run", init_from=tmp_path / "odd")
 
 
 def test_runs_of_different_seeds_form_an_ensemble(tmp_path):
