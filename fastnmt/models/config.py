@@ -1,8 +1,8 @@
 """What a model is made of. docs/models.md explains each field."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Literal, get_args
 
 from fastnmt.errors import InputError
 
@@ -10,7 +10,7 @@ CellKind = Literal["gru", "gru_reset_before", "lstm", "tanh"]
 Residual = Literal["none", "plain", "dense", "upper"]
 Input = Literal["table", "characters"]
 
-_MOST_TOKENS, _MOST_GRCONV_TOKENS = 1024, 256  # The engine's limits.
+_MOST_TOKENS, _MOST_GRCONV_TOKENS, _MOST_SIZE = 1024, 256, 1 << 16  # The engine's limits.
 _MAY_BE_ZERO = ("_transitions", "self_attention_layers", "highway_layers")
 
 
@@ -69,11 +69,16 @@ class ModelConfig:
     window_reach: int = 10
 
     def __post_init__(self) -> None:
-        for key, value in vars(self).items():
+        for field in fields(self):
+            key, value, choices = field.name, getattr(self, field.name), get_args(field.type)
+            if choices and value not in choices:
+                raise InputError(f"{key} is {value!r}; it must be one of {', '.join(choices)}")
             if type(value) is int and key != "dropout":
                 least = 0 if key.endswith(_MAY_BE_ZERO) else 1
                 if value < least:
                     raise InputError(f"{key} is {value}; it must be at least {least}")
+                if value > _MOST_SIZE and not key.endswith("vocab_size"):
+                    raise InputError(f"{key} is {value}; it must be at most {_MOST_SIZE}")
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout is {self.dropout}; it must be at least 0 and below 1")
         for is_wrong, message in self._conflicts():
@@ -171,3 +176,14 @@ class ModelConfig:
                 f"start={self.start} needs an encoder with the decoder's cells and width (both "
                 "directions together), and at least its layers; start=summary fits any",
             )
+            if self.attention == "none":  # Only the cells' own last states are read.
+                yield (
+                    self.start == "copy" and self.encoder_layers > self.decoder_layers,
+                    "with attention=none and start=copy the encoder's top layer is never read; "
+                    f"choose decoder_layers={self.encoder_layers}, or start=bridge",
+                )
+                yield (
+                    self.encoder_layers == 1 and self.encoder_residual in ("plain", "dense"),
+                    f"with attention=none and start={self.start} the residual of a single "
+                    "encoder layer is never read; choose encoder_residual=none",
+                )

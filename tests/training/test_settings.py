@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fastnmt import InputError
@@ -38,11 +40,25 @@ def test_a_change_beats_what_the_preset_says_another_way():
         ("cgru", "optimizer=adagrad", "one of adam, adadelta, sgd"),
         ("cgru", "dropout=1", "dropout is 1"),
         ("cgru", "source_vocabulary=word", "tie_source=false"),
+        ("luong-paper", "window_reach=100000", "at most 65536"),
+        ("sutskever", "encoder_layers=3", "top layer is never read"),
     ],
 )
 def test_bad_settings_are_named(preset, change, message):
     with pytest.raises(InputError, match=message):
         resolve_settings(preset, read_changes([change]))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"readout": "gelu"}, "one of tanh, linear"),
+        ({"encoder_layers": 1, "decoder_layers": 1, "encoder_residual": "plain"}, "never read"),
+    ],
+)
+def test_a_config_made_in_python_is_checked(changes, message):
+    with pytest.raises(InputError, match=message):
+        replace(PRESETS["sutskever"], **changes)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
