@@ -89,7 +89,7 @@ def random_sources(lengths, vocabulary=50, seed=0):
 
 
 def source_width(model):
-    return model.config.word_width if model.config.source_input == "characters" else 1
+    return model.config.source_width
 
 
 @torch.no_grad()

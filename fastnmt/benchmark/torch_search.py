@@ -45,7 +45,7 @@ class TorchSearch:
 
     def _batch(self, sources: Sequence[Sequence[int]]) -> list[Found]:
         count = len(sources)
-        lengths = torch.tensor([len(ids) for ids in sources])
+        lengths = torch.tensor([len(ids) // self.model.config.source_width for ids in sources])
         memory, states = self.model.encode(pad(sources), lengths)
         memory = [value.contiguous() for value in memory]
         banned = torch.tensor([*self.suppressed, *[self.eos] * bool(self.steps)], dtype=torch.long)

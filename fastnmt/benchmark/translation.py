@@ -89,8 +89,8 @@ class Work(NamedTuple):
 def count_work(
     config: ModelConfig, sources: Sequence[Sequence[int]], found: _native.Results
 ) -> Work:
-    written = multiply_adds_as_written(config, list(map(len, sources)), found.rows)
-    return Work(written, found.multiply_adds)
+    lengths = [len(ids) // config.source_width for ids in sources]
+    return Work(multiply_adds_as_written(config, lengths, found.rows), found.multiply_adds)
 
 
 def work_to_translate(translator: Translator, lines: Sequence[str], beam_size: int = 5) -> Work:

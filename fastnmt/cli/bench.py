@@ -162,7 +162,7 @@ def _translatable(translator: Translator, lines: Iterable[str]) -> Iterator[str]
     for number, line in enumerate(lines, 1):
         if not (ids := translator.source_tokenizer.encode_within(line, limit)):
             raise InputError(f"line {number} is longer than the limit of {limit:,} tokens")
-        if len(ids) > 1:
+        if len(ids) > translator.source_tokenizer.width:
             yield line
 
 

@@ -100,6 +100,11 @@ class ModelConfig:
         return min(most, self.location_size - 1) if self.attention == "location" else most
 
     @property
+    def source_width(self) -> int:
+        """The ids that a source holds for each token."""
+        return self.word_width if self.source_input == "characters" else 1
+
+    @property
     def encoded_size(self) -> int:
         """The width of what the encoder gives the decoder."""
         is_single = (

@@ -9,6 +9,7 @@ from fastnmt.benchmark import layers, timing
 from fastnmt.cli import main
 from tests.benchmark import mock_gpu
 from tests.support import run_python
+from tests.text_models import save_text_model
 
 TINY = "--batch 3 --time 4 --input 5 --hidden 7 --threads 1 --rounds 1"
 KERNELS = """
@@ -157,6 +158,14 @@ def test_a_missing_or_full_gpu_takes_one_line(run, monkeypatch):
     monkeypatch.setattr("fastnmt.benchmark.rivals.gpu_ours.build", build)
     [line] = run("layer --device cuda", status=1).err.splitlines()
     assert line.endswith("too little free memory to measure the shape 8,50,128,128")
+
+
+def test_translate_with_a_source_of_characters(run, tmp_path):
+    save_text_model(tmp_path / "spelt", "belinkov-char", "spelling")
+    (tmp_path / "text").write_text("one\n\ntwo three\n")
+    facts = json.loads(run("translate -m spelt -i text --rounds 1 --threads 1 --json").out)
+    assert facts["sentences"] == 2
+    assert [result["share_identical"] for result in facts["results"]] == [1, 1]
 
 
 def test_translate(run, tmp_path):
