@@ -11,10 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastnmt.decoding import STEPS_PER_SOURCE_TOKEN
 from fastnmt.models import Seq2Seq
 from fastnmt.ops.functional import NO_TOKEN, pad
-
-_STEPS_PER_SOURCE_TOKEN = 3
 
 
 class Found(NamedTuple):
@@ -53,7 +52,7 @@ class TorchSearch:
 
         # For each sentence still in the batch:
         sentence = torch.arange(count)
-        limit = torch.full([count], self.steps) if self.steps else _STEPS_PER_SOURCE_TOKEN * lengths
+        limit = torch.full([count], self.steps) if self.steps else STEPS_PER_SOURCE_TOKEN * lengths
         width = torch.full([count], self.beam_size)
         totals = states[0].new_zeros(count, 1)  # (sentences, beam); -inf where a row is not live
         best = states[0].new_full([count], -torch.inf)

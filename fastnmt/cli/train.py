@@ -154,8 +154,9 @@ def _narrate(event: dict[str, Any]) -> Iterator[str]:
                 f"{event['valid_pairs']:,} to validate; {event['config']['target_vocab_size']:,} "
                 f"target tokens; {event['parameters']:,} parameters; {event['precision']}"
             )
-            if event["misaligned"]:
-                yield f"warning: {event['misaligned']}"
+            yield from (
+                f"warning: {event[key]}" for key in ("misaligned", "cut_short") if event[key]
+            )
         case "resume":
             yield f"resuming at {_place(event)}"
         case "validation":

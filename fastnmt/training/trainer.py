@@ -165,6 +165,7 @@ class _Run:
         start = {
             **data.counts,
             "misaligned": self.misaligned,
+            "cut_short": task.find_cut_short(),
             "parameters": sum(p.numel() for p in model.parameters()),
             "config": asdict(model.config),
             "settings": asdict(self.settings),

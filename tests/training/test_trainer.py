@@ -225,6 +225,12 @@ def test_fine_tuning_needs_a_config_that_fits(tmp_path, change, message):
         train(tmp_path / "run", init_from=tmp_path / "odd")
 
 
+@pytest.mark.parametrize("kind", ["word", "character"])
+def test_targets_beyond_the_length_limit_are_reported(tmp_path, kind):
+    result = train(tmp_path, tie_source=False, target_vocabulary=kind, epochs=0.1)
+    assert ("--max-length" in str(result.log[0]["cut_short"])) == (kind == "character")
+
+
 def test_runs_of_different_seeds_form_an_ensemble(tmp_path):
     pairs = [(f"{a} s{i}", f"{b} t{i}") for i, (a, b) in enumerate(toy_pairs(100))]
     runs = [
