@@ -33,7 +33,7 @@ class Cell(Part):
         self.state_size = 2 * size if kind == "lstm" else size
         self.weight = nn.Parameter(orthogonal_blocks(GATES[kind], size))
         # In the other cells, a second bias would only repeat the input's.
-        self.bias = nn.Parameter(torch.zeros(self.width)) if kind == "gru" else None
+        self.bias = self.first_bias(self.width) if kind == "gru" else None
         if has_input:
             self.normalize_input = self.norm(self.width)
         else:

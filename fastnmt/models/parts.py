@@ -27,6 +27,12 @@ class Part(nn.Module):
         """A new layer normalisation, if the model has those."""
         return LayerNorm(size) if self.config.layer_norm else _unchanged
 
+    def first_bias(self, size: int) -> nn.Parameter:
+        """For a product whose first input is zeros. A norm of zeros has a huge gradient."""
+        return nn.Parameter(
+            0.1 * torch.randn(size) if self.config.layer_norm else torch.zeros(size)
+        )
+
 
 class Parts(nn.ModuleList, Generic[T]):
     """A list whose members keep their type."""

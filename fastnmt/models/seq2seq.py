@@ -30,6 +30,7 @@ class Seq2Seq(Part):
         spellings = torch.zeros(words, config.word_width, dtype=torch.int32) if is_spelt else None
         self.register_buffer("spellings", spellings)
         self.decoder: Decoder = DECODERS[config.decoder](config, size)
+        self.decoder.feed.bias = self.first_bias(len(self.decoder.feed.weight))
 
         if not config.is_language_model:
             self.source_embedding, self.source_cnn = self.target_embedding, None

@@ -9,11 +9,12 @@ import torch
 
 from fastnmt import _native, frozen
 from fastnmt.errors import LayerError
+from fastnmt.models import Seq2Seq
 from fastnmt.ops import deferred
 from fastnmt.ops.cpu_training import CpuKernels
 from fastnmt.ops.functional import NO_TOKEN
 from tests.models.variants import VARIANTS, batch_for, variant
-from tests.support import ISAS
+from tests.support import ISAS, tiny_model
 
 
 def gradients(loss, model):
@@ -114,3 +115,12 @@ def test_a_pass_frees_itself_without_the_collector(monkeypatch):
         assert not holders
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("preset", ["cgru", "luong", "britz", "lm"])
+def test_a_new_models_norms_see_no_row_of_zeros(preset):
+    """There a norm's slope is 30,000, which a deep decoder would multiply until it overflowed."""
+    deep = {"layer_norm": True, "encoder_layers": 4, "decoder_layers": 4}
+    model = Seq2Seq(tiny_model(preset, **deep).config)
+    found = gradients(model.loss(*batch_for(model)), model)
+    assert max(gradient.norm() for gradient in found) < 1000
