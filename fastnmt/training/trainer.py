@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -99,7 +99,7 @@ def train(
         preset, changes, start.model.config if start else None, is_timed=bool(control.minutes)
     )
 
-    with joined(device) as workers, ExitStack() as stack:
+    with _explaining_full_memory(), joined(device) as workers, ExitStack() as stack:
         gpus = [workers.device] if workers.device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))
         identity = asdict(config) | asdict(chosen)
@@ -110,6 +110,20 @@ def train(
         if not was_finished:
             run.train()
         return Result(Path(folder), workers.from_first(run.folder.read_log), was_finished)
+
+
+@contextmanager
+def _explaining_full_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On the CPU, PyTorch has no class for it.
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error):
+            raise InputError(
+                "training ran out of memory; choose smaller batches (batch_tokens or "
+                "batch_sentences, with accumulate to make up for them) or a smaller model"
+            ) from error
+        raise
 
 
 @dataclass

@@ -16,7 +16,7 @@ from fastnmt.stored import BUILT_IN
 from fastnmt.text.corpus import Corpus
 from fastnmt.training.trainer import Control
 from tests.support import teacher_forcing, toy_pairs
-from tests.training.support import VALID, read_log, train, validations, write_pairs
+from tests.training.support import VALID, at_update, read_log, train, validations, write_pairs
 
 SMALL = {"filters": 48, "word_width": 8, "filter_width": 3, "character_size": 8}
 SUBWORDS = {"source_vocabulary": "subword", "target_vocabulary": "subword"}
@@ -229,6 +229,11 @@ def test_fine_tuning_needs_a_config_that_fits(tmp_path, change, message):
 def test_targets_beyond_the_length_limit_are_reported(tmp_path, kind):
     result = train(tmp_path, tie_source=False, target_vocabulary=kind, epochs=0.1)
     assert ("--max-length" in str(result.log[0]["cut_short"])) == (kind == "character")
+
+
+def test_running_out_of_memory_is_explained(tmp_path):
+    with pytest.raises(InputError, match="ran out of memory"):
+        train(tmp_path, control=at_update(1, lambda _: torch.empty(2**50)))
 
 
 def test_runs_of_different_seeds_form_an_ensemble(tmp_path):
