@@ -11,6 +11,8 @@ TOY = read_changes(TOY_SIZES) | {
     "source_vocabulary": "word",
     "target_vocabulary": "word",
     "learning_rate": 0.01,
+    "dropout": 0.1,
+    "weight_decay": 0,
     "precision": "fp32",
 }
 SHORT = {"epochs": 1, "valid_every": 5}
