@@ -1,6 +1,6 @@
 """Train every preset for the same time, and print the tables of docs/models.md.
 
-    python -m bench.presets FOLDER [--minutes 3] [--threads 1] [--jobs 2]
+    python -m bench.presets FOLDER [--minutes 2.5] [--threads 1] [--jobs 2]
 
 Runs that the folder already holds are resumed or reused.
 """
@@ -94,7 +94,7 @@ def measure(run, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--minutes", type=float, default=2.5)
     parser.add_argument("--threads", type=int, default=1, help="for each run")
     parser.add_argument("--jobs", type=int, default=2, help="runs at once")
     options = parser.parse_args()

@@ -7,24 +7,28 @@ from torch import nn
 
 from fastnmt.models.attention import Attention
 from fastnmt.models.cells import GATES, Cell
-from fastnmt.models.encoders import GrConvEncoder
+from fastnmt.models.encoders import GrConvEncoder, Tower
 from fastnmt.models.seq2seq import Seq2Seq
 
 Scheme = Literal["scaled", "groundhog", "uniform", "glorot"]
+
+# A table starts small, to serve as an output layer too, and so does an LSTM's output. Without
+# these gains the source barely reaches the decoder of a deep model, which then learns to do without.
+_TABLE_GAIN, _LSTM_GAIN = 5.0, 3.0
 
 
 @torch.no_grad()
 def initialize(model: Seq2Seq, scheme: Scheme, scale: float) -> None:
     """Redraw a new model's matrices. Biases and norms stay as they were made.
 
-    scaled:    as made: Gaussian with variance 1 / inputs, and orthogonal recurrences.
+    scaled:    Gaussian with variance 1 / inputs, more for small inputs; orthogonal recurrences.
     groundhog: Gaussian with deviation `scale`, a tenth of that in additive attention, whose vector
                is zero; recurrences stay orthogonal.
     uniform:   within plus or minus `scale`.
     glorot:    uniform with variance 2 / (inputs + outputs), for each of a cell's gates.
     """
     if scheme == "scaled":
-        return
+        return _amplify(model)
     for module in model.modules():
         for weight in module.parameters(recurse=False):
             if weight.dim() < 2:
@@ -42,3 +46,23 @@ def initialize(model: Seq2Seq, scheme: Scheme, scale: float) -> None:
         attention.query.weight.div_(10)
         attention.memory.weight[: attention.key_size] /= 10
         attention.score.zero_()
+
+
+def _amplify(model: Seq2Seq) -> None:
+    config, decoder = model.config, model.decoder
+    if config.target_input == "table":
+        decoder.feed.weight.mul_(_TABLE_GAIN)
+    if config.decoder_cell == "lstm":
+        for gates in decoder.upper_gates:
+            gates.weight.mul_(_LSTM_GAIN)
+    table_gain = _TABLE_GAIN if config.source_input == "table" else 1.0
+    for module in model.modules():
+        if isinstance(module, GrConvEncoder):
+            module.leaves.weight.mul_(2 * table_gain)  # Each level's averaging shrinks it.
+        elif isinstance(module, Tower):
+            first, *upper = module.layers
+            first.gates.weight.mul_(table_gain)
+            for layer in upper if config.encoder_cell == "lstm" else []:
+                layer.gates.weight.mul_(_LSTM_GAIN)
+    if decoder.attention and config.encoder_cell == "lstm":
+        decoder.attention.memory.weight.mul_(_LSTM_GAIN)
