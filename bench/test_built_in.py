@@ -38,7 +38,7 @@ def test_tatoeba(benchmark, figure):
     singly()
     figure("one at a time: median ms", 1000 * singly.median)
     bleu, chrf = corpus_metrics([result.text for result in results], [references])
-    figure("BLEU", bleu.score, least=38)
+    figure("BLEU", bleu.score, least=45)
     figure("chrF", chrf.score)
 
 

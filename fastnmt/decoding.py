@@ -10,7 +10,6 @@ from fastnmt.errors import InputError
 Progress = Callable[[int], object]
 """Gets the number of sentences finished, about 20 times a second. Raising cancels the call."""
 
-STEPS_PER_SOURCE_TOKEN = 3  # The engine's length limit, without max_length.
 STOPPED_EARLY = "the translation reached the length limit before it ended"
 
 

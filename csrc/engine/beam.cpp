@@ -20,11 +20,11 @@ double uniform(std::initializer_list<uint64_t> keys) {
   return double(x >> 11) * 0x1p-53;
 }
 
-int length_limit(const Request& request, int source_tokens, const SearchOptions& options) {
+int length_limit(const Request& request, const Lineup& lineup, const SearchOptions& options) {
   const int prefix = int(request.prefix.size());
   if (request.whole) return prefix;
   if (options.max_length) return options.max_length;
-  return std::max(prefix, options.min_length) + kStepsPerSourceToken * source_tokens;
+  return std::max(prefix, options.min_length) + std::min(lineup.length_ratio * lineup.length(request), kLongestOutput);
 }
 
 [[noreturn]] void fail_for_want_of_tokens() {
@@ -50,7 +50,7 @@ Beam::Beam(const Request& request, const SearchOptions& options, const Lineup& l
       eos_(lineup.eos),
       attended_(options.attention && lineup.attending ? lineup.attending->length(request) : 0),
       width_(request.whole ? 1 : options.rows()),
-      limit_(length_limit(request, lineup.length(request), options)),
+      limit_(length_limit(request, lineup, options)),
       live_(options.sample ? width_ : 1) {
   for (int i = 0; i < std::ssize(live_); ++i) live_[i].number = i;
 }

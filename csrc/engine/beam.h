@@ -9,7 +9,7 @@
 namespace fastnmt {
 
 constexpr int kWidestBeam = 256;
-constexpr int kStepsPerSourceToken = 3;
+constexpr int kLongestOutput = 3075;  // Three tokens for each of the longest source's.
 
 struct SearchOptions {
   int beam_size = 5;
@@ -17,7 +17,7 @@ struct SearchOptions {
   double length_penalty = 1;
   bool gnmt = false;   // GNMT's penalty, in a beam that does not shrink.
   int min_length = 0;  // Tokens before EOS is allowed.
-  // Tokens, EOS included. 0 is kStepsPerSourceToken for each of the source's, past the prefix and
+  // Tokens, EOS included. 0 is `length_ratio` for each of the source's, past the prefix and
   // past min_length.
   int max_length = 0;
   int no_repeat_ngram = 0;          // Unless 0, no run of this many tokens occurs twice.
@@ -50,6 +50,7 @@ struct Lineup {
   std::optional<Member> attending;  // The first that has attention.
   int32_t eos = 0;
   int vocabulary = 0;
+  int length_ratio = 1;  // The largest of the members'.
 
   // The tokens in the longest of a request's sources.
   int length(const Request& request) const;

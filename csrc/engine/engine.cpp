@@ -14,7 +14,6 @@ namespace {
 constexpr std::chrono::milliseconds kPollInterval{50};
 // With this much for each thread, separate batches beat splitting every product of one.
 constexpr int64_t kLaneSentences = 4, kLaneRows = 80;
-constexpr int kLongestOutput = kStepsPerSourceToken * (kMostTokens + 1);
 // Beyond this, length ^ penalty leaves the range of a double.
 constexpr int kLargestPenalty = 10;
 constexpr double kColdest = 1e-4, kHottest = 1e4;
@@ -143,6 +142,7 @@ void Engine::add(std::shared_ptr<const Member> member, int source) {
   }
   lineup_.members.push_back({source, width});
   if (added.attention && !lineup_.attending) lineup_.attending = lineup_.members.back();
+  lineup_.length_ratio = std::max(lineup_.length_ratio, added.length_ratio);
   lineup_.eos = added.eos;
   lineup_.vocabulary = added.target_vocabulary;
 }

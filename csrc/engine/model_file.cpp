@@ -72,6 +72,8 @@ ModelFile::ModelFile(const std::string& path) {
   if (const int64_t version = manifest_["format_version"].integer(); version > kFormatVersion) {
     fail("it has format version ", version, ", and this fastnmt reads up to ", kFormatVersion,
          "; upgrade fastnmt");
+  } else if (version < kFirstReleasedVersion) {
+    fail("its format version ", version, " is older than any release; convert or train it again");
   }
   if (const int64_t end = index_tensors(header, 8 + text.size()); end > size)
     fail("it is truncated: ", size, " bytes of ", end);

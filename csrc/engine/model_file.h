@@ -11,7 +11,8 @@ namespace fastnmt {
 using cpu::Matrix;
 using cpu::Precision;
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
+constexpr int kFirstReleasedVersion = 2;
 
 // Everything here throws ModelError, with a message that follows the file's name.
 class ModelFile {

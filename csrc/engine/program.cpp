@@ -381,6 +381,9 @@ Program::Program(const ModelFile& file) {
       fail("its special token ", id.integer(), " is outside the vocabulary");
     return int32_t(id.integer());
   };
+  const int64_t ratio = file.manifest()["length_ratio"].integer();
+  if (ratio < 1 || ratio > 1 << 16) fail("its length_ratio is ", ratio);
+  length_ratio = int(ratio);
   eos = token(file.manifest()["eos"]);
   for (const Json& id : file.manifest()["suppressed"].items()) suppressed.push_back(token(id));
 }

@@ -99,6 +99,7 @@ struct Program {
   int source_width = 1;   // The ids that a source holds for each token.
   bool reads_eos = true;  // Otherwise the model sees each source without its last token.
   int most_source_tokens = kMostTokens;
+  int length_ratio = 0;  // A translation stops at this many tokens for each of its source's.
   int32_t eos = 0;
   std::vector<int32_t> suppressed;
 };

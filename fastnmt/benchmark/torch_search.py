@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastnmt.decoding import STEPS_PER_SOURCE_TOKEN
 from fastnmt.models import Seq2Seq
 from fastnmt.ops.functional import NO_TOKEN, pad
 
@@ -52,7 +51,11 @@ class TorchSearch:
 
         # For each sentence still in the batch:
         sentence = torch.arange(count)
-        limit = torch.full([count], self.steps) if self.steps else STEPS_PER_SOURCE_TOKEN * lengths
+        limit = (
+            torch.full([count], self.steps)
+            if self.steps
+            else self.model.config.length_ratio * lengths
+        )
         width = torch.full([count], self.beam_size)
         totals = states[0].new_zeros(count, 1)  # (sentences, beam); -inf where a row is not live
         best = states[0].new_full([count], -torch.inf)

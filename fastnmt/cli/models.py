@@ -76,7 +76,7 @@ def export(
     from fastnmt.export.model_file import ModelFile
 
     file = ModelFile.load(model)
-    refuse_overwriting(output, locate(model))
+    refuse_overwriting(output, locate(model), *locate(model).parent.glob("checkpoint.safetensors"))
     if note is not None:
         file.manifest["about"] = {**file.manifest.get("about", {}), "note": note}
     (file.with_precision(precision) if precision else file).save(output)

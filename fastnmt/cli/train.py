@@ -154,9 +154,8 @@ def _narrate(event: dict[str, Any]) -> Iterator[str]:
                 f"{event['valid_pairs']:,} to validate; {event['config']['target_vocab_size']:,} "
                 f"target tokens; {event['parameters']:,} parameters; {event['precision']}"
             )
-            yield from (
-                f"warning: {event[key]}" for key in ("misaligned", "cut_short") if event[key]
-            )
+            if event["misaligned"]:
+                yield f"warning: {event['misaligned']}"
         case "resume":
             yield f"resuming at {_place(event)}"
         case "validation":

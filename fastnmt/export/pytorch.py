@@ -30,6 +30,7 @@ def export_model(
         "config": asdict(model.config),
         "about": dict(about or {}),
         "program": record_program(model),
+        "length_ratio": model.config.length_ratio,
         "eos": 0,
         "suppressed": [],
     }

@@ -25,6 +25,7 @@ class ModelConfig:
     tie_output: bool = True
     dropout: float = 0.1
     layer_norm: bool = False
+    length_ratio: int = 3
 
     source_input: Input = "table"
     target_input: Input = "table"

@@ -13,7 +13,7 @@ from fastnmt.models.seq2seq import Seq2Seq
 Scheme = Literal["scaled", "groundhog", "uniform", "glorot"]
 
 # A table starts small, to serve as an output layer too, and so does an LSTM's output. Without
-# these gains the source barely reaches the decoder of a deep model, which then learns to do without.
+# these gains the source barely reaches the decoder of a deep model.
 _TABLE_GAIN, _LSTM_GAIN = 5.0, 3.0
 
 

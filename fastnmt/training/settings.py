@@ -83,6 +83,8 @@ class TrainingSettings(LoopSettings):
         self._need_positive("vocab_size", "vocab_sample", "batch_tokens", "max_length")
         self._need_positive("init_scale", "valid_beam")
         self._need_below_one("label_smoothing")
+        if self.init_scale > 100:
+            raise InputError(f"init_scale is {self.init_scale}; it must be at most 100")
         if self.max_length_ratio < 1:
             raise InputError(f"max_length_ratio is {self.max_length_ratio}; it must be at least 1")
         if self.valid_beam > 256:

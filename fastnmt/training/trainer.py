@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from fastnmt.errors import InputError
@@ -22,7 +23,7 @@ from fastnmt.training.alignment import find_misalignment
 from fastnmt.training.curve import draw_curve
 from fastnmt.training.folder import Record, RunFolder
 from fastnmt.training.loop import Control, Loop
-from fastnmt.training.prepare import count_sides, load_prepared, prepare
+from fastnmt.training.prepare import Prepared, count_sides, load_prepared, prepare
 from fastnmt.training.settings import DEFAULT_PRESET, TrainingSettings, resolve_settings
 from fastnmt.training.survey import Survey, TextRow, survey_text
 from fastnmt.training.translation import TranslationTask
@@ -126,6 +127,13 @@ def _explaining_full_memory() -> Iterator[None]:
         raise
 
 
+def _length_ratio(data: Prepared) -> int:
+    """Twice the usual, which is large where targets are characters and sources are not."""
+    store = data.valid_store
+    totals = store.sizes(np.arange(len(store))).sum(0)
+    return math.ceil(2 * totals[-1] * data.tokenizers[0].width / totals[0])
+
+
 @dataclass
 class _Run:
     config: ModelConfig
@@ -169,7 +177,7 @@ class _Run:
 
     def train(self) -> None:
         data = load_prepared(self.folder, self.config)
-        model = self._build_model(data.tokenizers).to(self.workers.device)
+        model = self._build_model(data).to(self.workers.device)
         about = {"source_language": self.settings.source_language}
         if self.start and "note" in self.start.about:  # It may hold a licence's credit.
             about["note"] = f"Fine-tuned from a model whose note was: {self.start.about['note']}"
@@ -179,7 +187,6 @@ class _Run:
         start = {
             **data.counts,
             "misaligned": self.misaligned,
-            "cut_short": task.find_cut_short(),
             "parameters": sum(p.numel() for p in model.parameters()),
             "config": asdict(model.config),
             "settings": asdict(self.settings),
@@ -193,13 +200,15 @@ class _Run:
             self.drawn = record["seconds"]
         self.control.on_event(record)
 
-    def _build_model(self, tokenizers: Tokenizers) -> Seq2Seq:
+    def _build_model(self, data: Prepared) -> Seq2Seq:
+        tokenizers = data.tokenizers
         torch.default_generator.manual_seed(self.settings.seed)
         if self.start:
             model = Seq2Seq(self.config)  # Its dropout may differ.
             model.load_state_dict(self.start.model.state_dict())
             return model
         config, spellings = fit_config(self.config, tokenizers), None
+        config = replace(config, length_ratio=max(config.length_ratio, _length_ratio(data)))
         if config.target_input == "characters":
             spellings, alphabet = spell_vocabulary(tokenizers[1], config.word_width)
             config = replace(config, target_alphabet_size=alphabet)

@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastnmt.decoding import STEPS_PER_SOURCE_TOKEN
 from fastnmt.export.pytorch import export_model
 from fastnmt.language_model import LanguageModel
 from fastnmt.metrics import Bleu
@@ -25,7 +24,6 @@ from fastnmt.translator import Translator
 # Below this score, or on fewer sentences, BLEU is mostly chance, and the loss decides.
 _LEAST_TELLING_BLEU, _FEWEST_TELLING_ROWS = 5.0, 100
 _SAMPLES = 3
-_MOST_CUT_SHORT = 0.05  # Of the validation targets, before it is worth a warning.
 
 
 class TranslationTask:
@@ -44,21 +42,7 @@ class TranslationTask:
         self._batcher = Batcher(
             data.store, self._widths, settings.batch_tokens, settings.batch_sentences, settings.seed
         )
-        valid = data.valid_store
-        self._valid_lengths = valid.sizes(np.arange(len(valid))) // np.array(self._widths)
         self._bleu: Bleu | None = None
-
-    def find_cut_short(self) -> str | None:
-        """A warning, if right translations often pass the search's length limit."""
-        source, target = self._valid_lengths[:, 0], self._valid_lengths[:, -1]
-        share = np.mean(target > STEPS_PER_SOURCE_TOKEN * source)
-        if share <= _MOST_CUT_SHORT:
-            return None
-        return (
-            f"{share:.0%} of the validation targets have over {STEPS_PER_SOURCE_TOKEN} tokens for "
-            "each source token, where translations are cut, so BLEU will be too low. Translate "
-            "with --max-length, or give both sides the same kind of vocabulary"
-        )
 
     def batches(self, position: Any) -> Iterator[Batch]:
         return self._batcher.stream(position)
@@ -94,7 +78,8 @@ class TranslationTask:
 
     @torch.no_grad()
     def _validation_loss(self) -> float:
-        store, settings, lengths = self.data.valid_store, self.settings, self._valid_lengths
+        store, settings = self.data.valid_store, self.settings
+        lengths = store.sizes(np.arange(len(store))) // np.array(self._widths)
         rng = np.random.default_rng(0)
         groups = group_by_length(lengths, settings.batch_tokens, settings.batch_sentences, rng)
         total = sum(float(self.model.loss(*self._load(store, rows))) for rows in groups)

@@ -44,10 +44,11 @@ def test_a_missing_model_is_named(tmp_path):
         Translator(tmp_path)
 
 
-def test_a_newer_format_asks_for_an_upgrade(path, monkeypatch):
-    monkeypatch.setattr(_native, "FORMAT_VERSION", 99)
+@pytest.mark.parametrize(("version", "advice"), [(99, "upgrade"), (1, "train it again")])
+def test_another_format_says_what_to_do(path, monkeypatch, version, advice):
+    monkeypatch.setattr(_native, "FORMAT_VERSION", version)
     export_model(tiny_model("cgru")).save(path)
-    with pytest.raises(ModelError, match=r"format version 99.*upgrade"):
+    with pytest.raises(ModelError, match=f"format version {version}.*{advice}"):
         Translator(path)
 
 

@@ -225,12 +225,6 @@ def test_fine_tuning_needs_a_config_that_fits(tmp_path, change, message):
         train(tmp_path / "run", init_from=tmp_path / "odd")
 
 
-@pytest.mark.parametrize("kind", ["word", "character"])
-def test_targets_beyond_the_length_limit_are_reported(tmp_path, kind):
-    result = train(tmp_path, tie_source=False, target_vocabulary=kind, epochs=0.1)
-    assert ("--max-length" in str(result.log[0]["cut_short"])) == (kind == "character")
-
-
 def test_running_out_of_memory_is_explained(tmp_path):
     with pytest.raises(InputError, match="ran out of memory"):
         train(tmp_path, control=at_update(1, lambda _: torch.empty(2**50)))
@@ -265,3 +259,11 @@ def test_bf16_learns_and_is_recorded(tmp_path):
 def test_bad_options(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         train(tmp_path, **options)
+
+
+def test_a_target_of_characters_is_not_cut_short(tmp_path):
+    kinds = {"source_vocabulary": "word", "target_vocabulary": "character"}
+    train(tmp_path, tie_source=False, epochs=12, **kinds)
+    result = Translator(tmp_path).translate("three four")
+    assert len(result.tokens) > 3 * len(result.source_tokens)
+    assert not result.hit_length_limit
