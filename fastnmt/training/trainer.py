@@ -131,7 +131,7 @@ def _length_ratio(data: Prepared) -> int:
     """Twice the usual, which is large where targets are characters and sources are not."""
     store = data.valid_store
     totals = store.sizes(np.arange(len(store))).sum(0)
-    return math.ceil(2 * totals[-1] * data.tokenizers[0].width / totals[0])
+    return math.ceil(2 * int(totals[-1]) * data.tokenizers[0].width / int(totals[0]))
 
 
 @dataclass
