@@ -7,6 +7,7 @@ from torch import nn
 
 from fastnmt.models.attention import Attention
 from fastnmt.models.cells import GATES, Cell
+from fastnmt.models.characters import CharacterCnn
 from fastnmt.models.encoders import GrConvEncoder, Tower
 from fastnmt.models.seq2seq import Seq2Seq
 
@@ -15,6 +16,7 @@ Scheme = Literal["scaled", "groundhog", "uniform", "glorot"]
 # A table starts small, to serve as an output layer too, and so does an LSTM's output. Without
 # these gains the source barely reaches the decoder of a deep model.
 _TABLE_GAIN, _LSTM_GAIN = 5.0, 3.0
+_TYPICAL_MAXIMUM = 0.7  # Of a character filter over a word, with that gain.
 
 
 @torch.no_grad()
@@ -50,18 +52,20 @@ def initialize(model: Seq2Seq, scheme: Scheme, scale: float) -> None:
 
 def _amplify(model: Seq2Seq) -> None:
     config, decoder = model.config, model.decoder
-    if config.target_input == "table":
-        decoder.feed.weight.mul_(_TABLE_GAIN)
+    decoder.feed.weight.mul_(_TABLE_GAIN)
     if config.decoder_cell == "lstm":
         for gates in decoder.upper_gates:
             gates.weight.mul_(_LSTM_GAIN)
-    table_gain = _TABLE_GAIN if config.source_input == "table" else 1.0
     for module in model.modules():
-        if isinstance(module, GrConvEncoder):
-            module.leaves.weight.mul_(2 * table_gain)  # Each level's averaging shrinks it.
+        if isinstance(module, CharacterCnn):
+            module.filters.weight.mul_(_TABLE_GAIN)
+            assert module.filters.bias is not None
+            module.filters.bias.fill_(-_TYPICAL_MAXIMUM)  # Or all words would look alike.
+        elif isinstance(module, GrConvEncoder):
+            module.leaves.weight.mul_(2 * _TABLE_GAIN)  # Each level's averaging shrinks it.
         elif isinstance(module, Tower):
             first, *upper = module.layers
-            first.gates.weight.mul_(table_gain)
+            first.gates.weight.mul_(_TABLE_GAIN)
             for layer in upper if config.encoder_cell == "lstm" else []:
                 layer.gates.weight.mul_(_LSTM_GAIN)
     if decoder.attention and config.encoder_cell == "lstm":
