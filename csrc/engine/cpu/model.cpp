@@ -126,15 +126,26 @@ class Binder {
   }
 
   Operation linear(const Node& node) {
-    return [node, layer = pack<cpu::Linear>(node)](Frame& frame) {
+    const int width = program_.shapes[node.output].width;
+    return [node, width, &kernels = kernels_, layer = pack<cpu::Linear>(node)](Frame& frame) {
       const Value& x = frame.values[node.first];
       if (node.second < 0) {
         return layer->run(frame.context, x.distinct, x.count, {}, node.activation,
                           frame.create(node.output, x.count, x.of));
       }
       const int rows = frame.rows(node.output);
-      layer->run(frame.context, x.rows(), rows, frame.values[node.second].rows(), node.activation,
-                 frame.create(node.output, rows));
+      const ConstRows addend = frame.values[node.second].rows();
+      const Rows out = frame.create(node.output, rows);
+      if (x.count == rows)
+        return layer->run(frame.context, x.rows(), rows, addend, node.activation, out);
+      // Equal rows share their product, and the epilogue's arithmetic follows it here.
+      const Rows sums = frame.context.floats[3].rows(x.count, width);
+      layer->run(frame.context, x.distinct, x.count, {}, Activation::kNone, sums);
+      for (int row = 0; row < rows; ++row) {
+        const float* sum = sums[x.of[row]];
+        std::transform(sum, sum + width, addend[row], out[row], std::plus());
+        kernels.activate(node.activation, out[row], width, out[row]);
+      }
     };
   }
 
