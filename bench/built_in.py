@@ -48,7 +48,7 @@ def main():
     tune_process()
     text, valid, control = pairs_of("train"), pairs_of("dev"), Control(on_event=print)
     first, second = folder / "first", folder / "second"
-    if not second.exists():
+    if not second.exists():  # Or the first is done.
         train(text, first, valid, settings=BOTH | FIRST, control=control)
     text, valid = list(mixed(text, 2)), list(mixed(valid, 1))
     train(text, second, valid, settings=BOTH | SECOND, init_from=first, control=control)
