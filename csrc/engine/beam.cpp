@@ -24,7 +24,8 @@ int length_limit(const Request& request, const Lineup& lineup, const SearchOptio
   const int prefix = int(request.prefix.size());
   if (request.whole) return prefix;
   if (options.max_length) return options.max_length;
-  return std::max(prefix, options.min_length) + std::min(lineup.length_ratio * lineup.length(request), kLongestOutput);
+  return std::max(prefix, options.min_length) +
+         std::min(lineup.length_ratio * lineup.length(request), kLongestOutput);
 }
 
 [[noreturn]] void fail_for_want_of_tokens() {
