@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn, ParamSpec, cast
 
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from fastnmt.errors import ModelError
 
@@ -102,7 +103,8 @@ def operation(reference: Callable[P, Tensor], is_stored: bool = True) -> Callabl
     @functools.wraps(reference)
     def call(*args: P.args, **kwargs: P.kwargs) -> Tensor:
         if not isinstance(args[0], Symbol):
-            return getattr(KERNELS.get(), name, reference)(*args, **kwargs)
+            kernels = None if is_compiling() else KERNELS.get()  # Dynamo cannot read a ContextVar.
+            return getattr(kernels, name, reference)(*args, **kwargs)
         if not is_stored:
             return cast(Tensor, args[0])
         bound = signature.bind(*args, **kwargs)

@@ -80,7 +80,7 @@ def test_train_export_info_translate(run, tmp_path):
 @pytest.mark.parametrize(
     ("module", "line", "extra"),
     [
-        ("torch", "train --pairs a -o b", "torch"),
+        ("torch", "train --pairs a -o b", "train"),
         ("yaml", "convert marian a --vocab b -o c", "torch"),
         ("sacrebleu", "evaluate --pairs a", "evaluate"),
     ],

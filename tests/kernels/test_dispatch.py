@@ -26,11 +26,12 @@ def test_an_unknown_instruction_set_is_refused():
 )
 def test_wide_instructions_stay_in_their_own_namespace():
     """Otherwise the linker has kept a copy of a shared function that older CPUs cannot run."""
-    command = ["objdump", "-dC", "--no-show-raw-insn", _native.__file__]
+    command = ["objdump", "-d", "--no-show-raw-insn", _native.__file__]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     functions = re.findall(r"^[0-9a-f]+ <(.*)>:\n((?:.+\n)*)", listing, re.MULTILINE)
     with_avx = [name for name, code in functions if re.search(r":\tv[a-z]", code)]
     with_avx512 = [name for name, code in functions if "%zmm" in code]
     assert with_avx512
-    assert [name for name in with_avx if "::avx" not in name] == []
-    assert [name for name in with_avx512 if "::avx512" not in name] == []
+    # Mangled names, since objdump cannot decode all of them.
+    assert [name for name in with_avx if not re.search(r"3cpu\d+avx", name)] == []
+    assert [name for name in with_avx512 if not re.search(r"3cpu\d+avx512", name)] == []

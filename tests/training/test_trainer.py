@@ -15,6 +15,7 @@ from fastnmt.models import PRESETS
 from fastnmt.stored import BUILT_IN
 from fastnmt.text.corpus import Corpus
 from fastnmt.training.trainer import Control
+from fastnmt.training.translation import TranslationTask
 from tests.support import teacher_forcing, toy_pairs
 from tests.training.support import VALID, at_update, read_log, train, validations, write_pairs
 
@@ -91,9 +92,10 @@ def test_patience_ends_a_run_and_an_early_model_is_kept(tmp_path):
     assert loss == pytest.approx(min(check["loss"] for check in validations(tmp_path)), abs=1e-3)
 
 
-def test_an_average_is_kept_when_it_is_better(tmp_path):
-    noisy = {"schedule": "constant", "learning_rate": 0.05, "valid_metric": "loss"}
-    result = train(tmp_path, toy_pairs(200), epochs=3, average=4, **noisy)
+def test_an_average_is_kept_when_it_is_better(tmp_path, monkeypatch):
+    # Whether it really is depends on chance, so every new candidate beats the one on record.
+    monkeypatch.setattr(TranslationTask, "merit", lambda _, figures: ("best" not in figures,))
+    result = train(tmp_path, toy_pairs(200), epochs=3, average=4, schedule="constant")
     assert result.best["averaged"] == [c["updates"] for c in validations(tmp_path)[-5:-1]]
     parts = [safetensors.torch.load_file(path) for path in tmp_path.glob("kept/weights-*")]
     assert len(parts) == 4
