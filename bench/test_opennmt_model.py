@@ -5,8 +5,9 @@ import torch
 
 from bench.opennmt_model import checkpoint, multi30k, subword_options, subwords
 from fastnmt import Translator
+from fastnmt.benchmark.peak import measure_peak
 from fastnmt.benchmark.timing import seconds_taken
-from fastnmt.benchmark.translation import share_identical
+from fastnmt.benchmark.translation import share_identical, work_to_translate
 from fastnmt.export.opennmt import convert_opennmt
 from fastnmt.metrics import corpus_metrics
 from tests import opennmt
@@ -64,6 +65,9 @@ def test_throughput(race, figure, path):
     figure("int8: times OpenNMT-py", seconds[name] / seconds["fastnmt, int8"], least=8)
 
     for rival, translator in {"fastnmt, fp32": fp32, "fastnmt, int8": int8}.items():
+        executed = work_to_translate(translator, sources).executed / seconds[rival]
+        peak = measure_peak(translator.engine.precision, THREADS)
+        figure(f"{rival}: % of peak, executed", 100 * executed / peak)
         outputs[rival] = [result.text for result in translator.translate(sources)]
     for rival, texts in outputs.items():
         figure(f"{rival}: BLEU", corpus_metrics(texts, [references])[0].score)

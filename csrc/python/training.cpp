@@ -261,7 +261,7 @@ class TrainedCell {
   std::optional<CellBackward> backward_;
 };
 
-// Intel's instruction does no more multiply-adds a cycle than its two float units.
+// The gain is measured only on AMD's processors. Intel's have two float units for it to beat.
 bool has_fast_bf16(const Layers& layers) {
 #if defined(__x86_64__)
   return layers.kernels.has_bf16() && __builtin_cpu_is("amd");
