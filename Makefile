@@ -51,7 +51,7 @@ build/opennmt/installed: requirements-opennmt.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --target build/opennmt -r requirements-opennmt.txt
 	@touch $@
 
-.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) | $(BIN)/pip
+.venv/built: pyproject.toml setup.py CMakeLists.txt $(wildcard cmake/*) $(NATIVE) | $(BIN)/pip
 	@echo "Compiling fastnmt; this takes a minute or two." >&2
 	FASTNMT_CUDA=0 $(BIN)/pip install --quiet --editable .
 	@touch $@

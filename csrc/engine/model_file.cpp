@@ -53,7 +53,12 @@ ModelFile::ModelFile(const std::string& path) {
   if (error) fail(error.message());
   file_.open(path, std::ios::binary);
   if (!file_) fail(std::strerror(errno));
+  open(size);
+}
 
+ModelFile::ModelFile(std::span<const std::byte> bytes) : bytes_(bytes) { open(std::ssize(bytes)); }
+
+void ModelFile::open(int64_t size) {
   struct {
     uint64_t header_bytes;
     char first;
@@ -146,8 +151,10 @@ const ModelFile::Tensor& ModelFile::tensor(const std::string& name) const {
 }
 
 void ModelFile::read(int64_t begin, int64_t bytes, void* to) {
-  if (!file_.seekg(begin).read(static_cast<char*>(to), bytes))
-    fail("it is truncated before byte ", begin + bytes);
+  const bool whole = file_.is_open() ? bool(file_.seekg(begin).read(static_cast<char*>(to), bytes))
+                                     : begin + bytes <= std::ssize(bytes_);
+  if (!whole) fail("it is truncated before byte ", begin + bytes);
+  if (!file_.is_open()) std::memcpy(to, bytes_.data() + begin, bytes);
 }
 
 template <class Container>

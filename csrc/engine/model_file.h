@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fstream>
+#include <span>
 
 #include "csrc/engine/json.h"
 #include "kernels/cpu/runtime/matrix.h"
@@ -19,6 +20,8 @@ class ModelFile {
  public:
   // Checks the format version, the file's size and its checksum.
   explicit ModelFile(const std::string& path);
+  // The same for a file's bytes, which must outlive this object.
+  explicit ModelFile(std::span<const std::byte> bytes);
 
   const Json& manifest() const { return manifest_; }
   const std::string& manifest_text() const { return manifest_text_; }
@@ -41,6 +44,7 @@ class ModelFile {
     int64_t begin, bytes;  // In the file.
   };
 
+  void open(int64_t size);
   const Tensor& tensor(const std::string& name) const;
   int64_t index_tensors(const Json& header, int64_t data_begin);
   void verify_checksum(int64_t file_size);
@@ -49,6 +53,7 @@ class ModelFile {
   Container read_as(const std::string& name, std::string_view type);
 
   std::ifstream file_;
+  std::span<const std::byte> bytes_;  // Read in its place, if it is not open.
   std::string manifest_text_;
   Json manifest_;
   std::map<std::string, Tensor> tensors_;

@@ -94,7 +94,7 @@ class Reader {
       try {
         json_ = &json;
         arguments_read_.clear();
-        node_ = {};
+        node_ = {.name = name};
         node_.op = look_up(kOps, json["op"].string(), "operation");
         const Shape shape = infer();
         refuse_unread_arguments();

@@ -66,6 +66,7 @@ struct Shape {
 // Values are numbered. Each operation uses the fields that fastnmt/ops/functional.py gives it.
 struct Node {
   Op op;
+  std::string name;  // Its output's, for messages.
   int output;
   int first = -1, second = -1, third = -1;  // The inputs, in the order of the arguments.
   // Tensor names. `weight` is also the table or the vector, and `bias` the spellings.
