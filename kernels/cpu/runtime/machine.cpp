@@ -1,6 +1,8 @@
 #include "kernels/cpu/runtime/machine.h"
 
+#ifdef __linux__
 #include <sched.h>
+#endif
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +13,9 @@
 #include <thread>
 
 namespace fastnmt::cpu {
+
+#ifdef __linux__
+
 namespace {
 
 constexpr double kNoQuota = std::numeric_limits<double>::infinity();
@@ -44,13 +49,9 @@ double cgroup_quota() {
 
 int usable_cores() {
   double cores = std::thread::hardware_concurrency();
-#ifdef __linux__
   if (cpu_set_t set; sched_getaffinity(0, sizeof set, &set) == 0) cores = CPU_COUNT(&set);
-#endif
   return std::max(1, int(std::min(cores, std::round(cgroup_quota()))));
 }
-
-#ifdef __linux__
 
 int current_core() { return sched_getcpu(); }
 
@@ -65,6 +66,7 @@ void leave_core(int core) {
 
 #else
 
+int usable_cores() { return std::max(1, int(std::thread::hardware_concurrency())); }
 int current_core() { return -1; }
 void leave_core(int) {}
 
