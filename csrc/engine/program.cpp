@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "csrc/engine/errors.h"
+#include "csrc/engine/arguments.h"
 
 namespace fastnmt {
 namespace {
-
-template <class T>
-using Names = std::map<std::string, T, std::less<>>;
 
 const Names<Op> kOps = {
     {"embed", Op::kEmbed},
@@ -44,18 +41,6 @@ const Names<Op> kOps = {
     {"weighted_sum", Op::kWeightedSum},
     {"self_attention", Op::kSelfAttention},
 };
-
-const Names<Activation> kActivations = {{"none", Activation::kNone},
-                                        {"tanh", Activation::kTanh},
-                                        {"relu", Activation::kRelu},
-                                        {"sigmoid", Activation::kSigmoid}};
-
-template <class T>
-T look_up(const Names<T>& names, const std::string& name, const char* kind) {
-  const auto found = names.find(name);
-  if (found == names.end()) fail("the ", kind, " '", name, "' is not known");
-  return found->second;
-}
 
 const char* describe(Per per) {
   constexpr const char* kNames[] = {"per token", "per sentence", "per row", "attention", "scores"};
@@ -93,11 +78,11 @@ class Reader {
       const std::string& name = json["output"].string();
       try {
         json_ = &json;
-        arguments_read_.clear();
+        arguments_.emplace(file_, json);
         node_ = {.name = name};
         node_.op = look_up(kOps, json["op"].string(), "operation");
         const Shape shape = infer();
-        refuse_unread_arguments();
+        arguments_->refuse_unread();
         if ((which != List::kEncode) != (shape.per >= Per::kRow))
           fail("a value that is ", describe(shape.per), " belongs in the other list");
         if (shape.width > cpu::kMostInputs &&
@@ -113,23 +98,8 @@ class Reader {
   }
 
  private:
-  bool has(const char* group, const char* key) const {
-    return json_->find(group) && (*json_)[group].find(key);
-  }
-
-  const Json& argument(const char* group, const char* key) {
-    arguments_read_.insert(key);
-    return (*json_)[group][key];
-  }
-
-  // Ignoring an argument from a later release would give a wrong answer.
-  void refuse_unread_arguments() const {
-    for (const char* group : {"inputs", "weights", "attributes"}) {
-      if (!json_->find(group)) continue;
-      for (const auto& [key, _] : (*json_)[group].keys())
-        if (!arguments_read_.contains(key)) fail("the argument '", key, "' is not known");
-    }
-  }
+  bool has(const char* group, const char* key) const { return arguments_->has(group, key); }
+  const Json& argument(const char* group, const char* key) { return arguments_->get(group, key); }
 
   Shape input(const char* key, Per per, int width = 0) {
     const int id = value(argument("inputs", key).string(), per, width);
@@ -149,19 +119,10 @@ class Reader {
     return int(value);
   }
 
-  void read_activation() {
-    node_.activation =
-        look_up(kActivations, argument("attributes", "activation").string(), "activation");
-  }
-
   // Sizes of 0 accept any. Returns the shape.
   const std::vector<int>& tensor(const char* key, std::string& name, std::vector<int> expected) {
-    name = argument("weights", key).string();
-    const std::vector<int>& shape = file_.shape(name);
-    const auto fits = [](int size, int wanted) { return wanted == 0 || size == wanted; };
-    if (!std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits))
-      fail("the shape of ", name, " does not fit its input");
-    return shape;
+    name = arguments_->tensor(key, expected);
+    return file_.shape(name);
   }
 
   // Checks `weight` and the optional `bias`, and returns the number of outputs.
@@ -232,7 +193,7 @@ class Reader {
       case Op::kLinear: {
         const Shape x = input("x"), y{x.per, affine(0, x.width)};
         if (has("inputs", "addend")) input("addend", y.per, y.width);
-        read_activation();
+        node_.activation = arguments_->activation();
         return y;
       }
       case Op::kAdd:
@@ -243,7 +204,7 @@ class Reader {
         return node_.op == Op::kMix ? input("share", a.per, a.width) : a;
       }
       case Op::kActivate:
-        read_activation();
+        node_.activation = arguments_->activation();
         [[fallthrough]];
       case Op::kIncrement:
         return input("x");
@@ -334,12 +295,14 @@ class Reader {
   List list_ = List::kEncode;
   const Json* json_ = nullptr;
   Node node_{};
-  std::set<std::string> arguments_read_;
+  std::optional<Arguments> arguments_;
 };
 
 }  // namespace
 
 Program::Program(const ModelFile& file) {
+  if (file.manifest().find("network"))
+    fail("it holds a streaming network, not a translator; `load_layers` opens it");
   const Json& json = file.manifest()["program"];
   Reader reader(file, *this);
   encode = reader.nodes(json["encode"], List::kEncode);

@@ -25,5 +25,6 @@ inline cpu::Precision parse_precision(const std::string& name) {
 void bind_engine(py::module_& module);
 void bind_kernels(py::module_& module);
 void bind_layers(py::module_& module);
+void bind_network(py::module_& module);
 
 }  // namespace fastnmt::python

@@ -27,6 +27,7 @@ PYBIND11_MODULE(_native, module) {
   bind_engine(module);
   bind_kernels(module);
   bind_layers(module);
+  bind_network(module);
 }
 
 }  // namespace fastnmt::python

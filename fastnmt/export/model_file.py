@@ -36,9 +36,12 @@ class ModelFile:
         if precision not in ("fp32", "int8"):
             raise InputError(f"precision is {precision!r}; it must be fp32 or int8")
         tensors = dict(self.tensors)
+        # A network multiplies narrow matrices in fp32, so rounding them would gain nothing.
+        narrow = _native.MOST_FP32_INPUTS if "network" in self.manifest else 0
         for name, tensor in self.tensors.items():
             if precision == "int8" and tensor.dtype == np.float32 and tensor.ndim == 2:
-                tensors[name], tensors[name + _SCALE] = _native.quantize(tensor)
+                if tensor.shape[1] > narrow:
+                    tensors[name], tensors[name + _SCALE] = _native.quantize(tensor)
             elif precision == "fp32" and tensor.dtype == np.int8:
                 tensors[name] = tensor * tensors.pop(name + _SCALE)[:, None]
         return ModelFile(dict(self.manifest), tensors)

@@ -91,6 +91,22 @@ struct Panels {
 
 enum class Activation { kNone, kTanh, kRelu, kSigmoid };
 
+// The activations that no product has as an epilogue. docs/model-file.md defines them.
+enum class Curve {
+  kLeakyRelu,
+  kClamp,
+  kElu,
+  kSoftplus,
+  kGelu,
+  kGeluTanh,
+  kSilu,
+  kMish,
+  kHardSigmoid,
+  kHardSwish,
+  kSoftmax,
+  kLogSoftmax,
+};
+
 struct LinearArgs {
   Operand x;
   Panels weight;
@@ -259,6 +275,11 @@ struct Kernels {
   void (*softmax)(float* x, int size);
   void (*activate)(Activation, const float* x, int size, float* out);
   void (*layer_norm)(const float* x, const float* weight, const float* bias, int size, float* out);
+  // `layer_norm` with any epsilon.
+  void (*normalize)(const float* x, const float* weight, const float* bias, float epsilon, int size,
+                    float* out);
+  // `constants` are the curve's; for kLeakyRelu, a slope for each of `size`.
+  void (*curve)(Curve, const float* constants, const float* x, int size, float* out);
   void (*additive_scores)(const AttentionArgs&);  // Each row's, less a constant.
   void (*dot_scores)(const AttentionArgs&);       // Needs no vector and no scratch.
   void (*additive_backward)(const AdditiveBackwardArgs&);

@@ -1,4 +1,5 @@
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/stream.h"
 
 namespace fastnmt::cpu::FASTNMT_ISA {
 namespace {
@@ -47,7 +48,11 @@ void activate(Activation activation, const float* x, int size, float* out) {
 }
 
 void layer_norm(const float* x, const float* weight, const float* bias, int size, float* out) {
-  constexpr float kEpsilon = 1e-9f;
+  normalize(x, weight, bias, 1e-9f, size, out);
+}
+
+void normalize(const float* x, const float* weight, const float* bias, float epsilon, int size,
+               float* out) {
   Vec total{}, squares{};
   for_vectors(0, size, [&](int i, auto lanes) { total += lanes.get(x + i); });
   const float mean = sum_of(total) / float(size);
@@ -55,7 +60,7 @@ void layer_norm(const float* x, const float* weight, const float* bias, int size
     const Vec centred = lanes.or_else(lanes.get(x + i) - mean, 0);
     squares = fma(centred, centred, squares);
   });
-  const float scale = 1 / __builtin_sqrtf(sum_of(squares) / float(size) + kEpsilon);
+  const float scale = 1 / __builtin_sqrtf(sum_of(squares) / float(size) + epsilon);
   for_vectors(0, size, [&](int i, auto lanes) {
     const Vec normal = (lanes.get(x + i) - mean) * scale;
     lanes.put(out + i, fma(normal, lanes.get(weight + i), lanes.get(bias + i)));

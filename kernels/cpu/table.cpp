@@ -1,4 +1,4 @@
-#include "kernels/cpu/isa.h"
+#include "kernels/cpu/stream.h"
 
 #define FASTNMT_QUOTE(name) #name
 #define FASTNMT_NAME(name) FASTNMT_QUOTE(name)
@@ -25,6 +25,8 @@ extern const Kernels kKernels = {
     .softmax = softmax,
     .activate = activate,
     .layer_norm = layer_norm,
+    .normalize = normalize,
+    .curve = curve,
     .additive_scores = additive_scores,
     .dot_scores = dot_scores,
     .additive_backward = additive_backward,

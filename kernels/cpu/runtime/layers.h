@@ -35,6 +35,9 @@ enum class Cell { kGru, kGruResetBefore, kLstm };
 constexpr int gates_of(Cell cell) { return cell == Cell::kLstm ? 4 : 3; }
 // Gates that the state's first product gives.
 constexpr int first_gates(Cell cell) { return cell == Cell::kGruResetBefore ? 2 : gates_of(cell); }
+constexpr Stage first_stage(Cell cell) {
+  return cell == Cell::kLstm ? Stage::kLstm : cell == Cell::kGru ? Stage::kGru : Stage::kGruGates;
+}
 constexpr int saved_slots(Cell cell) { return cell == Cell::kLstm ? kLstmSaved : kGruSaved; }
 constexpr Cell gru_kind(bool reset_after) {
   return reset_after ? Cell::kGru : Cell::kGruResetBefore;

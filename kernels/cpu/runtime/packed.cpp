@@ -173,8 +173,12 @@ Operand Packed::prepare(Context& context, ConstRows x, int rows, int slot) const
     return operand_of(words, rows);
   }
   if (!panels_.scales) return operand_of(x, rows);
-  const View<uint8_t> bytes = context.quantized[slot].bytes.rows(rows, inputs_);
-  float* scales = context.quantized[slot].scales.reserve(rows);
+  Quantized& room = context.quantized[slot];
+  return prepare(x, rows, room.bytes.rows(rows, inputs_), room.scales.reserve(rows));
+}
+
+Operand Packed::prepare(ConstRows x, int rows, View<uint8_t> bytes, float* scales) const {
+  if (!panels_.scales) return operand_of(x, rows);
   for (int row = 0; row < rows; ++row) {
     // The last word's spare bytes meet zero weights, but must not be left undefined.
     std::memset(bytes[row] + (panels_.depth - 1) * kWordBytes, 0, kWordBytes);

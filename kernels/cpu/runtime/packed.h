@@ -11,6 +11,9 @@ namespace fastnmt::cpu {
 // Up to this many rows, a product waits for its weights rather than for the arithmetic.
 constexpr int kFewRows = 4;
 
+// With no more inputs than this, quantising a row takes longer than it saves.
+constexpr int kMostFp32Inputs = 32;
+
 // How much a matrix is about to be used: `passes` products, of `rows` rows together.
 struct Use {
   int64_t passes, rows;
@@ -57,6 +60,8 @@ class Packed {
 
   // `x` in this matrix's precision. Valid until the context prepares another in that slot.
   Operand prepare(Context& context, ConstRows x, int rows, int slot = 0) const;
+  // The same, but for bfloat16, in the caller's memory. Rows of `bytes` hold whole words.
+  Operand prepare(ConstRows x, int rows, View<uint8_t> bytes, float* scales) const;
 
   // activation(x times this + addend), on the context's threads. For one gate. With few rows,
   // `backwards` starts at the last columns, which the product before may have left in cache.

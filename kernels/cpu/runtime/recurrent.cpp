@@ -9,8 +9,6 @@ namespace {
 
 // With this many rows, weights that stream from a shared cache keep up.
 constexpr int kManyRows = 24;
-// With no more inputs than this, quantising a row takes longer than it saves.
-constexpr int kMostFp32Inputs = 32;
 // A small layer's weights fit any L1, and its input's product is short enough to take row by row.
 constexpr int kSmallLayerBytes = 32 << 10, kSmallLayerInputs = 48;
 
@@ -51,7 +49,7 @@ class Run {
       copy_or_zero(schedule_.sorted(state), row, shape_.units, states(first_turn(row))[r]);
       if (lstm) copy_or_zero(schedule_.sorted(cell), row, shape_.units, memory_[r]);
     }
-    const bool small = is_small();
+    const bool small = weights_.are_small(shape_);
     for (int turn = 0; turn < steps_;) turn = small ? small_turns(turn) : chunk(turn);
     const States<float>& final = call_.final[direction_];
     for (int row = rows_.begin; row < rows_.end; ++row) {
@@ -71,12 +69,6 @@ class Run {
   int first_turn(int row) const { return direction_ ? steps_ - schedule_.length(row) : 0; }
   Rows states(int turn) const { return states_.from(turn % 2 * rows_.size()); }
 
-  Stage first_stage() const {
-    return shape_.cell == Cell::kLstm  ? Stage::kLstm
-           : shape_.cell == Cell::kGru ? Stage::kGru
-                                       : Stage::kGruGates;
-  }
-
   Rows saved(int step) const {
     return call_.saved[direction_].from(schedule_.first_token(step) + rows_.begin);
   }
@@ -86,16 +78,6 @@ class Run {
       std::fill_n(states(turn)[row - rows_.begin], shape_.units, 0.0f);
       std::fill_n(memory_[row - rows_.begin], shape_.units, 0.0f);
     });
-  }
-
-  bool is_small() const {
-    int64_t bytes = 0;
-    for (const Packed* weight : {&weights_.input, &weights_.state, &weights_.candidate}) {
-      if (weight == &weights_.candidate && shape_.cell != Cell::kGruResetBefore) break;
-      if (weight->panels().plain || weight->panels().scales) return false;
-      bytes += weight->bytes();
-    }
-    return bytes <= kSmallLayerBytes && shape_.inputs <= kSmallLayerInputs;
   }
 
   // As many turns as have the same rows and no reset between them. Returns the next.
@@ -115,7 +97,7 @@ class Run {
       return schedule_.at(sequence, step).from(rows_.begin);
     };
     const int next = step_of(std::min(first + 1, end - 1));
-    kernels_.small_layer({.stage = first_stage(),
+    kernels_.small_layer({.stage = first_stage(shape_.cell),
                           .input = weights_.input.panels(),
                           .state = weights_.state.panels(),
                           .candidate = weights_.candidate.panels(),
@@ -159,7 +141,7 @@ class Run {
     const int step = step_of(turn), rows = schedule_.running(step, rows_);
     const Rows before = states(turn);
     reset(turn);
-    CellArgs args{.stage = first_stage(),
+    CellArgs args{.stage = first_stage(shape_.cell),
                   .x = weights_.state.prepare(context_, before, rows),
                   .weight = weights_.state.panels(),
                   .rows = rows,
@@ -272,6 +254,16 @@ Weights Weights::freeze(const Kernels& kernels, const LayerShape& shape,
           freeze_matrix(kernels, plain.state, precision),
           shape.cell == Cell::kGruResetBefore ? freeze_matrix(kernels, plain.candidate, precision)
                                               : Packed()};
+}
+
+bool Weights::are_small(const LayerShape& shape) const {
+  int64_t bytes = 0;
+  for (const Packed* weight : {&input, &state, &candidate}) {
+    if (weight == &candidate && shape.cell != Cell::kGruResetBefore) break;
+    if (weight->panels().plain || weight->panels().scales) return false;
+    bytes += weight->bytes();
+  }
+  return bytes <= kSmallLayerBytes && shape.inputs <= kSmallLayerInputs;
 }
 
 int Workspace::Direction::plan_lanes(const Team& team, const LayerShape& shape, int64_t state_bytes,

@@ -34,6 +34,8 @@ struct Weights {
 
   static Weights freeze(const Kernels& kernels, const LayerShape& shape,
                         const Parameters<const float>& parameters, Precision precision);
+  // Whether the kernel `small_layer` suits them.
+  bool are_small(const LayerShape& shape) const;
 };
 
 // A direction's states for the batch. The cell is an LSTM's. As an input, null means zeros.
