@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastnmt.errors import InputError, LayerError, ModelError, TooLongError
+from fastnmt.errors import DeviceError, InputError, LayerError, ModelError, TooLongError
 from fastnmt.language_model import LanguageModel, Sample
 from fastnmt.network import Network, load_layers
 from fastnmt.translation import Translation
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fastnmt.nn.swap import accelerate as accelerate
 
 __all__ = [
+    "DeviceError",
     "InputError",
     "LanguageModel",
     "LayerError",

@@ -35,6 +35,7 @@ class Engine:
     precision: str
     threads: int
     isa: str
+    device: str
     eos: int
     source_vocabulary: int
     source_width: int
@@ -48,7 +49,10 @@ class Engine:
         precision: str | None = None,
         threads: int | None = None,
         isa: str = "",
+        device: str = "cpu",
+        cuda_library: bytes = b"",
     ) -> None: ...
+    def reserve(self) -> None: ...
     @staticmethod
     def ensemble(members: Sequence[Engine], sources: Sequence[int]) -> Engine: ...
     # csrc/engine/beam.h explains the options.

@@ -9,6 +9,10 @@ class ModelError(InputError):
     """A model cannot be loaded, exported or converted."""
 
 
+class DeviceError(InputError, RuntimeError):
+    """A GPU is missing, full or has failed."""
+
+
 class DivergedError(InputError):
     """Training stopped because its loss or gradient was not finite."""
 

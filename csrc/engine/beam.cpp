@@ -34,6 +34,12 @@ int length_limit(const Request& request, const Lineup& lineup, const SearchOptio
 
 }  // namespace
 
+// A source of nothing but its EOS keeps that.
+std::span<const int32_t> Lineup::Member::reads(const Request& request) const {
+  return std::span(request.sources[source])
+      .first(std::max(1, length(request) - !reads_eos) * width);
+}
+
 int Lineup::length(const Request& request) const {
   int longest = 0;
   for (const Member& member : members) longest = std::max(longest, member.length(request));
@@ -48,8 +54,11 @@ Beam::Link::~Link() {
 Beam::Beam(const Request& request, const SearchOptions& options, const Lineup& lineup)
     : request_(&request),
       options_(&options),
+      lineup_(&lineup),
       eos_(lineup.eos),
-      attended_(options.attention && lineup.attending ? lineup.attending->length(request) : 0),
+      attended_(options.attention && !lineup.attending.empty()
+                    ? lineup.members[lineup.attending[0]].length(request)
+                    : 0),
       width_(request.whole ? 1 : options.rows()),
       limit_(length_limit(request, lineup, options)),
       live_(options.sample ? width_ : 1) {
@@ -154,7 +163,18 @@ std::vector<Beam::Extension> Beam::drawn_extensions(const Selection& selection) 
   return drawn;
 }
 
-void Beam::extend(const Selection& selection, Backend& backend, int slot) {
+// An EOS that a model does not read gets 0 from it.
+std::vector<float> Beam::attention(const Backend& backend, int slot, int row) const {
+  std::vector<float> mean(attended_);
+  for (const int member : lineup_->attending) {
+    const std::span<const float> weights = backend.attention(member, slot, row);
+    std::transform(weights.begin(), weights.end(), mean.begin(), mean.begin(), std::plus());
+  }
+  for (float& weight : mean) weight /= float(lineup_->attending.size());
+  return mean;
+}
+
+void Beam::extend(const Selection& selection, const Backend& backend, int slot) {
   const std::vector<Extension> extensions = options_->sample ? drawn_extensions(selection)
                                             : options_->gnmt ? compete_with_finished(selection)
                                                              : best_extensions(selection);
@@ -166,11 +186,7 @@ void Beam::extend(const Selection& selection, Backend& backend, int slot) {
     Path path{std::make_shared<Link>(), log_prob, 0, row, parent.number};
     path.last->previous = parent.last;
     path.last->token = token;
-    if (attended_) {
-      const std::span<const float> weights = backend.attention(slot, row);
-      path.last->attention.assign(weights.begin(), weights.end());
-      path.last->attention.resize(attended_);  // A model that does not read the EOS gives it 0.
-    }
+    if (attended_) path.last->attention = attention(backend, slot, row);
     if (length_ < limit_ && (token != eos_ || request_->whole)) {
       live.push_back(std::move(path));
     } else {

@@ -43,11 +43,14 @@ struct Lineup {
   struct Member {
     int source;  // Which of a request's sources it reads.
     int width;   // Ids for each token there.
+    bool reads_eos = true;
 
     int length(const Request& request) const { return int(request.sources[source].size()) / width; }
+    std::span<const int32_t> reads(const Request& request) const;
   };
   std::vector<Member> members;
-  std::optional<Member> attending;  // The first that has attention.
+  // Those whose attention is averaged: the first that has any, and those that share its source.
+  std::vector<int> attending;
   int32_t eos = 0;
   int vocabulary = 0;
   int length_ratio = 1;  // The largest of the members'.
@@ -73,7 +76,7 @@ class Beam {
   // Appends the live hypotheses as rows.
   void add_rows(Step& step);
   // Extends them, once the back end has advanced that step.
-  void extend(const Selection& selection, Backend& backend, int slot);
+  void extend(const Selection& selection, const Backend& backend, int slot);
   // Best first; samples are in the order of their numbers.
   std::vector<Hypothesis> results();
 
@@ -106,12 +109,14 @@ class Beam {
   std::vector<Extension> drawn_extensions(const Selection& selection) const;
 
   Extension extension(int row, cpu::Candidate candidate) const;
+  std::vector<float> attention(const Backend& backend, int slot, int row) const;
   void finish(Path path);
   double score(double log_prob, int length, bool ends_with_eos) const;
   bool can_improve() const;
 
   const Request* request_;
   const SearchOptions* options_;
+  const Lineup* lineup_;
   int32_t eos_;
   int attended_;  // The width of the attention to keep, or 0.
   int width_, limit_, length_ = 0, first_row_ = 0;

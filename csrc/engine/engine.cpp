@@ -3,17 +3,13 @@
 #include <chrono>
 #include <cmath>
 
-#include "csrc/engine/cpu/ensemble.h"
 #include "csrc/engine/errors.h"
-#include "kernels/cpu/runtime/dispatch.h"
 #include "kernels/cpu/runtime/machine.h"
 
 namespace fastnmt {
 namespace {
 
 constexpr std::chrono::milliseconds kPollInterval{50};
-// With this much for each thread, separate batches beat splitting every product of one.
-constexpr int64_t kLaneSentences = 4, kLaneRows = 80;
 // Beyond this, length ^ penalty leaves the range of a double.
 constexpr int kLargestPenalty = 10;
 constexpr double kColdest = 1e-4, kHottest = 1e4;
@@ -77,45 +73,12 @@ void check_prefix(const Request& request, size_t index, int max_length, const Pr
 
 }  // namespace
 
-// A model, with back ends whose buffers are warm.
-struct Engine::Member {
-  Member(ModelFile& file, const EngineOptions& options, int threads)
-      : precision(options.precision.value_or(file.stored_precision())),
-        program(file),
-        model(program, file, precision, cpu::choose_kernels(options.isa)),
-        idle(threads) {}
-
-  ~Member() {
-    for (auto& backend : idle) delete backend.load();
-  }
-
-  std::unique_ptr<CpuBackend> borrow() const {
-    for (auto& place : idle) {
-      if (CpuBackend* backend = place.exchange(nullptr))
-        return std::unique_ptr<CpuBackend>(backend);
-    }
-    return std::make_unique<CpuBackend>(model);
-  }
-
-  void give_back(std::unique_ptr<CpuBackend> backend) const {
-    for (auto& place : idle) {
-      if (CpuBackend* empty = nullptr; place.compare_exchange_strong(empty, backend.get()))
-        return static_cast<void>(backend.release());
-    }
-  }
-
-  const Precision precision;
-  const Program program;
-  const CpuModel model;
-  // No lock guards them, because a fork could leave it held.
-  mutable std::vector<std::atomic<CpuBackend*>> idle;
-};
-
 Engine::Engine(ModelFile& file, const EngineOptions& options)
     : threads_(check_range("threads",
                            options.threads.value_or(std::min(cpu::usable_cores(), kMostThreads)), 1,
                            kMostThreads)) {
-  add(std::make_shared<Member>(file, options, threads_), 0);
+  add(load_on_cpu(file, options, threads_), 0);
+  assemble();
 }
 
 Engine::Engine(std::span<const Engine* const> engines, std::span<const int> sources)
@@ -126,33 +89,40 @@ Engine::Engine(std::span<const Engine* const> engines, std::span<const int> sour
     if (engines[i]->members_.size() > 1) fail<InputError>("member ", i, " is itself an ensemble");
     add(engines[i]->members_[0], check_range("a source", sources[i], 0, int(engines.size()) - 1));
   }
+  assemble();
 }
 
-void Engine::add(std::shared_ptr<const Member> member, int source) {
+void Engine::add(std::shared_ptr<const LoadedModel> member, int source) {
   const Program& added = member->program;
   members_.push_back(std::move(member));
   if (added.target_vocabulary != program().target_vocabulary || added.eos != program().eos ||
       added.suppressed != program().suppressed) {
     fail("members 0 and ", members_.size() - 1, " have different target vocabularies");
   }
+  if (members_.back()->device != device())
+    fail<InputError>("members 0 and ", members_.size() - 1, " are on different devices");
   const int width = added.source_width;
   for (const Lineup::Member& other : lineup_.members) {
     if (other.source == source && other.width != width)
       fail("members that share a source must have as many ids for each token");
   }
-  lineup_.members.push_back({source, width});
-  if (added.attention && !lineup_.attending) lineup_.attending = lineup_.members.back();
+  if (added.attention && attended_source().value_or(source) == source)
+    lineup_.attending.push_back(int(lineup_.members.size()));
+  lineup_.members.push_back({source, width, added.reads_eos});
   lineup_.length_ratio = std::max(lineup_.length_ratio, added.length_ratio);
   lineup_.eos = added.eos;
   lineup_.vocabulary = added.target_vocabulary;
 }
 
-const Program& Engine::program() const { return members_[0]->program; }
-Precision Engine::precision() const { return members_[0]->precision; }
-const char* Engine::isa() const { return members_[0]->model.kernels().name; }
+void Engine::assemble() {
+  std::vector<const LoadedModel*> models;
+  for (const auto& member : members_) models.push_back(member.get());
+  runner_ = members_[0]->runner(models, threads_);
+}
 
 std::optional<int> Engine::attended_source() const {
-  return lineup_.attending ? std::optional(lineup_.attending->source) : std::nullopt;
+  if (lineup_.attending.empty()) return std::nullopt;
+  return lineup_.members[lineup_.attending[0]].source;
 }
 
 void Engine::check(std::span<const Request> requests, const SearchOptions& options) const {
@@ -160,7 +130,7 @@ void Engine::check(std::span<const Request> requests, const SearchOptions& optio
   for (size_t i = 0; i < requests.size(); ++i) {
     for (size_t member = 0; member < members_.size(); ++member) {
       const Program& reader = members_[member]->program;
-      const auto [source, width] = lineup_.members[member];
+      const auto [source, width, reads_eos] = lineup_.members[member];
       if (source >= std::ssize(requests[i].sources))
         fail<InputError>("member ", member, " has no source to read");
       const Tokens& ids = requests[i].sources[source];
@@ -176,49 +146,16 @@ void Engine::check(std::span<const Request> requests, const SearchOptions& optio
 Results Engine::search(std::span<const Request> requests, const SearchOptions& options,
                        const Poll& poll) const {
   check(requests, options);
-  cpu::Team team(threads_);
-  const int64_t count = std::ssize(requests);
-  const bool spread = count >= kLaneSentences * team.threads() &&
-                      count * options.rows() >= kLaneRows * team.threads();
-  const int lanes = spread ? team.threads() : 1;
-  Search search(requests, options, lineup_, lanes);
-
+  Search search(requests, options, lineup_);
   auto next_poll = std::chrono::steady_clock::now() + kPollInterval;
-  const std::function<void()> nothing = [] {}, poll_when_due = [&] {
+  const int64_t multiply_adds = runner_->run(search, [&] {
     if (!poll || std::chrono::steady_clock::now() < next_poll) return;
     poll(search.finished());
     next_poll = std::chrono::steady_clock::now() + kPollInterval;
-  };
-  std::atomic<int64_t> multiply_adds = 0;
-  team.parallel(lanes, [&](int lane) {
-    cpu::Team alone;
-    multiply_adds +=
-        run_lane(search, lanes == 1 ? team : alone, lane == 0 ? poll_when_due : nothing);
   });
   Results results = search.take_results();
   results.multiply_adds = multiply_adds;
   return results;
-}
-
-int64_t Engine::run_lane(Search& search, cpu::Team& team,
-                         const std::function<void()>& between) const {
-  std::vector<std::unique_ptr<CpuBackend>> backends;
-  for (const auto& member : members_) backends.emplace_back(member->borrow())->begin(team);
-  if (backends.size() == 1) {
-    search.run(*backends[0], between);
-  } else {
-    std::vector<CpuEnsemble::Member> members;
-    for (size_t i = 0; i < backends.size(); ++i)
-      members.push_back({backends[i].get(), lineup_.members[i].source == attended_source()});
-    CpuEnsemble ensemble(std::move(members));
-    search.run(ensemble, between);
-  }
-  int64_t multiply_adds = 0;
-  for (size_t i = 0; i < backends.size(); ++i) {
-    multiply_adds += backends[i]->multiply_adds();
-    members_[i]->give_back(std::move(backends[i]));
-  }
-  return multiply_adds;
 }
 
 }  // namespace fastnmt

@@ -2,18 +2,11 @@
 // Engine.
 #pragma once
 
-#include "csrc/engine/cpu/backend.h"
-#include "csrc/engine/search.h"
+#include "csrc/engine/device.h"
 
 namespace fastnmt {
 
 constexpr int kMostThreads = 1024;
-
-struct EngineOptions {
-  std::optional<Precision> precision;  // By default, as stored.
-  std::optional<int> threads;          // By default, the usable cores.
-  std::string isa;                     // By default, FASTNMT_ISA or the fastest.
-};
 
 // Called on the caller's thread every few tens of milliseconds, with the number of requests
 // finished. It cancels the call by throwing.
@@ -26,10 +19,14 @@ class Engine {
   // sources each one reads.
   Engine(std::span<const Engine* const> engines, std::span<const int> sources);
 
+  // Takes a GPU's working memory now, and not in the first search.
+  void reserve() const { runner_->reserve(); }
+
   // Of the first member.
-  const Program& program() const;
-  Precision precision() const;
-  const char* isa() const;
+  const Program& program() const { return members_[0]->program; }
+  const std::string& precision() const { return members_[0]->precision; }
+  const std::string& device() const { return members_[0]->device; }
+  const char* isa() const { return members_[0]->isa(); }
   int threads() const { return threads_; }
   // The source whose tokens the attention is over: that of the first member which has any.
   std::optional<int> attended_source() const;
@@ -39,16 +36,14 @@ class Engine {
                  const Poll& poll = {}) const;
 
  private:
-  struct Member;
-
-  void add(std::shared_ptr<const Member> member, int source);
+  void add(std::shared_ptr<const LoadedModel> member, int source);
+  void assemble();
   void check(std::span<const Request> requests, const SearchOptions& options) const;
-  // Returns the multiply-adds executed.
-  int64_t run_lane(Search& search, cpu::Team& team, const std::function<void()>& between) const;
 
   const int threads_;
-  std::vector<std::shared_ptr<const Member>> members_;
+  std::vector<std::shared_ptr<const LoadedModel>> members_;
   Lineup lineup_;
+  std::shared_ptr<Runner> runner_;
 };
 
 }  // namespace fastnmt

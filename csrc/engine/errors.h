@@ -15,6 +15,11 @@ struct ModelError : InputError {
   using InputError::InputError;
 };
 
+// A GPU is missing, full or has failed.
+struct DeviceError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 template <class Error = ModelError, class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   std::ostringstream message;

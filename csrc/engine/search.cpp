@@ -7,21 +7,12 @@
 #include "csrc/engine/errors.h"
 
 namespace fastnmt {
-namespace {
-
-// One pass of the products over the weights; see kBlockRows.
-constexpr int kBatchRows = 128;
-// Enough rows for the encoder's recurrent products to run at full speed.
-constexpr size_t kGroupSentences = 32;
-// These bound the encoder's working memory and the sentences' own, when sentences are long.
-constexpr size_t kGroupTokens = 512;
-constexpr size_t kBatchTokens = 4096;
-
-}  // namespace
 
 class Batch {
  public:
-  Batch(Search& search, Backend& backend) : search_(search), backend_(backend) {
+  Batch(Search& search, Backend& backend, int lanes)
+      : search_(search), backend_(backend), capacity_(backend.capacity()), lanes_(lanes) {
+    step_.attention = search.options_.attention;
     step_.choice.unsuppressed = search.options_.unsuppressed;
     step_.choice.temperature = float(search.options_.temperature);
   }
@@ -51,30 +42,34 @@ class Batch {
   void refill() {
     int rows = 0;
     for (const Sentence& sentence : live_) rows += sentence.beam.width();
-    while (!waiting_.empty() || (rows < kBatchRows && tokens_ < kBatchTokens && encode_group())) {
+    while (!waiting_.empty() ||
+           (rows < capacity_.rows && tokens_ < capacity_.tokens && encode_group())) {
       rows += waiting_.front().beam.width();
-      if (rows > kBatchRows && !live_.empty()) return;
+      if (rows > capacity_.rows && !live_.empty()) return;
       live_.push_back(std::move(waiting_.front()));
       waiting_.pop_front();
     }
   }
 
   bool encode_group() {
-    const std::span<const int64_t> group = search_.take_group();
+    const std::span<const int64_t> group = search_.take_group(capacity_, lanes_);
     if (group.empty()) return false;
     const Lineup& lineup = search_.lineup_;
-    std::vector<Source> sources(lineup.members.size() * group.size());
+    std::vector<Source> sources(group.size());
     for (size_t i = 0; i < group.size(); ++i) {
       if (free_slots_.empty()) free_slots_.push_back(slots_++);
       const int slot = free_slots_.back();
       free_slots_.pop_back();
       const Request& request = search_.requests_[group[i]];
-      for (size_t member = 0; member < lineup.members.size(); ++member)
-        sources[member * group.size() + i] = {slot, request.sources[lineup.members[member].source]};
+      sources[i].slot = slot;
       waiting_.push_back({group[i], slot, Beam(request, search_.options_, lineup)});
       tokens_ += search_.lengths_[group[i]];
     }
-    backend_.encode(sources);
+    for (int member = 0; member < std::ssize(lineup.members); ++member) {
+      for (size_t i = 0; i < group.size(); ++i)
+        sources[i].tokens = lineup.members[member].reads(search_.requests_[group[i]]);
+      backend_.encode(member, sources);
+    }
     return true;
   }
 
@@ -112,20 +107,21 @@ class Batch {
 
   Search& search_;
   Backend& backend_;
+  const Capacity capacity_;
+  const int lanes_;
   std::deque<Sentence> waiting_;  // Encoded, but without room in the batch yet.
   std::vector<Sentence> live_;
   std::vector<int> free_slots_;
   int slots_ = 0;
-  size_t tokens_ = 0;
+  int tokens_ = 0;
   Step step_;
 };
 
 Search::Search(std::span<const Request> requests, const SearchOptions& options,
-               const Lineup& lineup, int lanes)
+               const Lineup& lineup)
     : requests_(requests),
       options_(options),
       lineup_(lineup),
-      lanes_(lanes),
       order_(requests.size()),
       hypotheses_(requests.size()) {
   for (const Request& request : requests) lengths_.push_back(lineup.length(request));
@@ -135,20 +131,21 @@ Search::Search(std::span<const Request> requests, const SearchOptions& options,
                    [&](int64_t a, int64_t b) { return lengths_[a] > lengths_[b]; });
 }
 
-std::span<const int64_t> Search::take_group() {
+std::span<const int64_t> Search::take_group(const Capacity& capacity, int lanes) {
   const std::lock_guard lock(mutex_);
   const size_t first = taken_, left = order_.size() - first;
   // Groups shrink towards the end, so that the lanes finish together.
-  const size_t share = lanes_ == 1 ? left : (left + 2 * lanes_ - 1) / (2 * lanes_);
-  for (size_t tokens = 0; taken_ - first < std::min(share, kGroupSentences); ++taken_) {
+  const size_t share = lanes == 1 ? left : (left + 2 * lanes - 1) / (2 * lanes);
+  for (int tokens = 0; taken_ - first < std::min<size_t>(share, capacity.group_sentences);
+       ++taken_) {
     tokens += lengths_[order_[taken_]];
-    if (tokens > kGroupTokens && taken_ > first) break;
+    if (tokens > capacity.group_tokens && taken_ > first) break;
   }
   return std::span(order_).subspan(first, taken_ - first);
 }
 
-void Search::run(Backend& backend, const std::function<void()>& between_steps) try {
-  Batch batch(*this, backend);
+void Search::run(Backend& backend, int lanes, const std::function<void()>& between_steps) try {
+  Batch batch(*this, backend, lanes);
   while (!failed_ && batch.step()) between_steps();
 } catch (...) {
   failed_ = true;

@@ -7,8 +7,6 @@ namespace {
 
 using namespace py::literals;
 
-const char* name_of(Precision precision) { return precision == Precision::kInt8 ? "int8" : "fp32"; }
-
 // Python's integers have no limit. One that is too large should fail the engine's range check.
 int narrow(const py::object& number) {
   const auto index = py::reinterpret_steal<py::int_>(PyNumber_Index(number.ptr()));
@@ -17,9 +15,10 @@ int narrow(const py::object& number) {
 }
 
 std::unique_ptr<Engine> load(ModelFile& file, const std::optional<std::string>& precision,
-                             const py::object& threads, const std::string& isa) {
-  EngineOptions options{.isa = isa};
-  if (precision) options.precision = parse_precision(*precision);
+                             const py::object& threads, const std::string& isa,
+                             const std::string& device, const std::string& cuda_library) {
+  EngineOptions options{
+      .precision = precision, .isa = isa, .device = device, .cuda_library = cuda_library};
   if (!threads.is_none()) options.threads = narrow(threads);
   const py::gil_scoped_release release;
   return std::make_unique<Engine>(file, options);
@@ -144,9 +143,10 @@ void bind_engine(py::module_& module) {
   };
   py::class_<Engine>(module, "Engine")
       .def(py::init(&load), "file"_a, "precision"_a = py::none(), "threads"_a = py::none(),
-           "isa"_a = "")
-      .def_property_readonly("precision",
-                             [](const Engine& engine) { return name_of(engine.precision()); })
+           "isa"_a = "", "device"_a = "cpu", "cuda_library"_a = "")
+      .def("reserve", &Engine::reserve, py::call_guard<py::gil_scoped_release>())
+      .def_property_readonly("precision", &Engine::precision)
+      .def_property_readonly("device", &Engine::device)
       .def_property_readonly("threads", &Engine::threads)
       .def_property_readonly("isa", &Engine::isa)
       .def_property_readonly("eos", of_program(&Program::eos))

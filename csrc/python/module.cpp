@@ -18,6 +18,8 @@ PYBIND11_MODULE(_native, module) {
       if (thrown) std::rethrow_exception(thrown);
     } catch (const ModelError& error) {
       raise("ModelError", error);
+    } catch (const DeviceError& error) {
+      raise("DeviceError", error);
     } catch (const LayerError& error) {
       raise("LayerError", error);
     } catch (const std::invalid_argument& error) {

@@ -4,36 +4,34 @@
 
 namespace fastnmt {
 
-CpuBackend::CpuBackend(const CpuModel& model)
+CpuMember::CpuMember(const CpuModel& model)
     : model_(model),
       program_(model.program()),
       frame_(program_),
       spare_states_(program_.states.size()),
       next_states_(program_.states.size()) {}
 
-void CpuBackend::begin(cpu::Team& team) {
+void CpuMember::begin(cpu::Team& team) {
   frame_.context.team = &team;
   frame_.context.multiply_adds = 0;
 }
 
-void CpuBackend::encode(std::span<const Source> sources) {
+void CpuMember::encode(std::span<const Source> sources) {
   const cpu::FlushDenormals flush;
   source_.clear();
   frame_.sentences.clear();
   for (const auto& [slot, tokens] : sources) {
-    const int width = program_.source_width, first = int(source_.size()) / width;
-    const int count = std::max(1, int(tokens.size()) / width - !program_.reads_eos);
-    frame_.sentences.push_back({first, first + count});
-    source_.insert(source_.end(), tokens.begin(), tokens.begin() + count * width);
+    const int first = int(source_.size()) / program_.source_width;
+    source_.insert(source_.end(), tokens.begin(), tokens.end());
+    frame_.sentences.push_back({first, int(source_.size()) / program_.source_width});
     if (slot >= std::ssize(slots_)) slots_.resize(slot + 1);
-    slots_[slot].written_tokens = int(tokens.size()) / width;
   }
   if (program_.source_vocabulary) frame_.ids.assign(source_);
   for (const auto& operation : model_.encode()) operation(frame_);
   for (size_t i = 0; i < sources.size(); ++i) keep(int(i), slots_[sources[i].slot]);
 }
 
-void CpuBackend::keep(int sentence, Memory& memory) {
+void CpuMember::keep(int sentence, Memory& memory) {
   const Range tokens = frame_.sentences[sentence];
   const auto rows_of = [&](Shape shape) {
     return shape.per == Per::kToken ? tokens : Range{sentence, sentence + 1};
@@ -55,16 +53,11 @@ void CpuBackend::keep(int sentence, Memory& memory) {
   }
 }
 
-void CpuBackend::release(int slot) {
+void CpuMember::release(int slot) {
   if (slot < std::ssize(slots_)) slots_[slot].buffer = {};
 }
 
-const Selection& CpuBackend::advance(const Step& step) {
-  const cpu::Output output = run_step(step);
-  return select({&output, 1}, step.choice);
-}
-
-cpu::Output CpuBackend::run_step(const Step& step) {
+cpu::Output CpuMember::run_step(const Step& step) {
   const cpu::FlushDenormals flush;
   frame_.sentences.clear();
   frame_.memories.clear();
@@ -83,14 +76,14 @@ cpu::Output CpuBackend::run_step(const Step& step) {
   return {&model_.selector(), frame_.values[program_.output_layer.first].rows()};
 }
 
-const Selection& CpuBackend::select(std::span<const cpu::Output> outputs, const Choice& choice) {
+const Selection& CpuMember::select(std::span<const cpu::Output> outputs, const Choice& choice) {
   const cpu::FlushDenormals flush;
   cpu::select(frame_.context, outputs, choice, selection_);
   return selection_;
 }
 
 // Siblings share one copy of their parent's state, and so one recurrent product.
-void CpuBackend::gather_states(const Step& step) {
+void CpuMember::gather_states(const Step& step) {
   // An origin is a row of the last step or, past those, a sentence that starts now.
   const int starts = next_states_.empty() ? 0 : int(next_states_[0].size());
   origins_ = step.parents;
@@ -115,9 +108,32 @@ void CpuBackend::gather_states(const Step& step) {
   }
 }
 
-std::span<const float> CpuBackend::attention(int slot, int row) {
-  if (!program_.attention) return {};
-  return {frame_.values[*program_.attention].rows()[row], size_t(slots_[slot].written_tokens)};
+std::span<const float> CpuMember::attention(int slot, int row) const {
+  return {frame_.values[*program_.attention].rows()[row], size_t(slots_[slot].tokens)};
+}
+
+Capacity CpuBackend::capacity() const {
+  // The rows are one pass of the products over the weights; see kBlockRows. A group has enough
+  // sentences for the encoder's recurrent products to run at full speed.
+  return {.rows = 128, .tokens = 4096, .group_sentences = 32, .group_tokens = 512};
+}
+
+void CpuBackend::encode(int member, std::span<const Source> sources) {
+  members_[member]->encode(sources);
+}
+
+void CpuBackend::release(int slot) {
+  for (const auto& member : members_) member->release(slot);
+}
+
+const Selection& CpuBackend::advance(const Step& step) {
+  outputs_.clear();
+  for (const auto& member : members_) outputs_.push_back(member->run_step(step));
+  return members_[0]->select(outputs_, step.choice);
+}
+
+std::span<const float> CpuBackend::attention(int member, int slot, int row) const {
+  return members_[member]->attention(slot, row);
 }
 
 }  // namespace fastnmt

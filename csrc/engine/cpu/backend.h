@@ -1,26 +1,24 @@
-// Runs a CpuModel for one search at a time.
+// Runs CpuModels for one search at a time.
 #pragma once
 
 #include "csrc/engine/cpu/model.h"
 
 namespace fastnmt {
 
-class CpuBackend final : public Backend {
+// One model's sentences and rows.
+class CpuMember {
  public:
-  explicit CpuBackend(const CpuModel& model);
+  explicit CpuMember(const CpuModel& model);
 
   // Starts a search, which `team` must outlive.
   void begin(cpu::Team& team);
   int64_t multiply_adds() const { return frame_.context.multiply_adds; }
 
-  void encode(std::span<const Source> sources) override;
-  void release(int slot) override;
-  const Selection& advance(const Step& step) override;
-  std::span<const float> attention(int slot, int row) override;
-
-  // `advance` in two halves, so that an ensemble can choose from all its members' outputs.
+  void encode(std::span<const Source> sources);
+  void release(int slot);
   cpu::Output run_step(const Step& step);
   const Selection& select(std::span<const cpu::Output> outputs, const Choice& choice);
+  std::span<const float> attention(int slot, int row) const;
 
  private:
   void keep(int sentence, Memory& memory);
@@ -38,6 +36,22 @@ class CpuBackend final : public Backend {
   // For each state, where each row of the last step left its next value.
   std::vector<std::vector<const float*>> next_states_;
   Selection selection_;
+};
+
+// Its members advance together, and choose from the mean of their probabilities.
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(std::span<const std::unique_ptr<CpuMember>> members) : members_(members) {}
+
+  Capacity capacity() const override;
+  void encode(int member, std::span<const Source> sources) override;
+  void release(int slot) override;
+  const Selection& advance(const Step& step) override;
+  std::span<const float> attention(int member, int slot, int row) const override;
+
+ private:
+  const std::span<const std::unique_ptr<CpuMember>> members_;
+  std::vector<cpu::Output> outputs_;
 };
 
 }  // namespace fastnmt

@@ -20,8 +20,7 @@ void Distinct::assign(std::span<const int32_t> list) {
 cpu::Rows Frame::create(int value, int count, const int32_t* of) {
   int width = shapes[value].width;
   if (shapes[value].per >= Per::kAttention) {
-    // One more, for the weight of an EOS that the model does not read.
-    for (const Memory* memory : memories) width = std::max(width, memory->tokens + 1);
+    for (const Memory* memory : memories) width = std::max(width, memory->tokens);
   }
   const cpu::Rows rows = buffers[value].rows(count, width);
   values[value] = {{rows, count, of}};

@@ -28,7 +28,6 @@ class Distinct {
 // What `encode` leaves for one sentence: the values in Program::memory.
 struct Memory {
   int tokens = 0;
-  int written_tokens = 0;  // One more, where the model does not read the EOS.
   cpu::Buffer<float> buffer;
   std::vector<cpu::ConstRows> values;  // By value.
 };

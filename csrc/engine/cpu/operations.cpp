@@ -50,7 +50,7 @@ Operation over_tokens(const Node& node, F f) {
     for (size_t i = 0; i < frame.sentences.size(); ++i) {
       const int tokens = frame.memories[i]->tokens;
       for (int row = frame.sentences[i].begin; row < frame.sentences[i].end; ++row) {
-        *std::copy_n(x[row], tokens, out[row]) = 0;  // For an EOS that the model does not read.
+        std::copy_n(x[row], tokens, out[row]);
         f(frame, row, tokens, out[row]);
       }
     }
