@@ -49,8 +49,6 @@ constexpr int kBlockRows = 128;
 constexpr int kSegmentColumns = 4 * kBlockColumns;
 // Products advance a word at a time: one float, two bfloat16, or four 8-bit integers.
 constexpr int kWordBytes = 4;
-// Quantised inputs are stored unsigned, with this added.
-constexpr int kInputZero = 128;
 
 // The left side of a product: floats, or the output of `quantize` with one scale a stored row.
 struct Operand {
@@ -81,7 +79,7 @@ struct Panels {
   int passes;  // 2 where int8 weights are split in halves so that no 16-bit sum overflows.
   const float* bias;
   const float* scales;     // Null for fp32.
-  const int32_t* offsets;  // int8: what cancels kInputZero.
+  const int32_t* offsets;  // int8: what cancels `Kernels::input_zero`.
   const Plain* plain;      // If set, nothing is packed and the rest is unused.
   // Unless 0, each gate has only `last_units` from the column `last_block` on, and the sums of the
   // padding may be left out.
@@ -253,6 +251,7 @@ struct SelectArgs {
 struct Kernels {
   const char* name;
   int panel_columns;
+  int input_zero;  // Added to quantised inputs, where the set multiplies them as unsigned.
   bool sums_pairs_in_16_bits;
   bool (*has_bf16)();  // Otherwise products in bfloat16 are emulated, slowly.
 

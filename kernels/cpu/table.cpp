@@ -8,6 +8,7 @@ namespace fastnmt::cpu::FASTNMT_ISA {
 extern const Kernels kKernels = {
     .name = FASTNMT_NAME(FASTNMT_ISA),
     .panel_columns = kPanelColumns,
+    .input_zero = kInputZero,
     .sums_pairs_in_16_bits = kSumsPairsIn16Bits,
     .has_bf16 = has_bf16,
     .quantize = quantize,

@@ -4,14 +4,58 @@
 #include <stdexcept>
 #include <string>
 
+#if defined(FASTNMT_X86)
+#include <cpuid.h>
+#elif defined(FASTNMT_ARM) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(FASTNMT_ARM) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
 namespace fastnmt::cpu {
 
 // clang-format off
 namespace avx512vnni { extern const Kernels kKernels; }
 namespace avx512 { extern const Kernels kKernels; }
+namespace avxvnni { extern const Kernels kKernels; }
 namespace avx2 { extern const Kernels kKernels; }
+namespace neondot { extern const Kernels kKernels; }
+namespace neon { extern const Kernels kKernels; }
 namespace portable { extern const Kernels kKernels; }
 // clang-format on
+
+namespace {
+
+#ifdef FASTNMT_AVX_VNNI
+bool has_avx_vnni() {
+#ifdef FASTNMT_VNNI_AS_EVEX
+  return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl");
+#else
+  // Clang 14's __builtin_cpu_supports does not know it. Asked once: a virtual machine traps cpuid.
+  static const bool has = [] {
+    unsigned eax = 0, ebx, ecx, edx;
+    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & bit_AVXVNNI;
+  }();
+  return has;
+#endif
+}
+#endif
+
+#ifdef FASTNMT_ARM
+bool has_dot_products() {
+#if defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__APPLE__)
+  int has = 0;
+  size_t size = sizeof has;
+  return sysctlbyname("hw.optional.arm.FEAT_DotProd", &has, &size, nullptr, 0) == 0 && has;
+#else
+  return false;
+#endif
+}
+#endif
+
+}  // namespace
 
 std::vector<const Kernels*> runnable_kernels() {
   std::vector<const Kernels*> sets;
@@ -23,7 +67,14 @@ std::vector<const Kernels*> runnable_kernels() {
     if (__builtin_cpu_supports("avx512vnni")) sets.push_back(&avx512vnni::kKernels);
     sets.push_back(&avx512::kKernels);
   }
+#ifdef FASTNMT_AVX_VNNI
+  if (has_avx2 && has_avx_vnni()) sets.push_back(&avxvnni::kKernels);
+#endif
   if (has_avx2) sets.push_back(&avx2::kKernels);
+#endif
+#ifdef FASTNMT_ARM
+  if (has_dot_products()) sets.push_back(&neondot::kKernels);
+  sets.push_back(&neon::kKernels);
 #endif
   sets.push_back(&portable::kKernels);
   return sets;

@@ -74,7 +74,7 @@ void Packed::pack_row(const Matrix& weight, int row, int column) {
 
   const int8_t* integers = &weight.integers[int64_t{row} * inputs];
   scales_[column] = weight.scales[row];
-  offsets_[column] = -kInputZero * std::accumulate(integers, integers + inputs, 0);
+  offsets_[column] = -kernels_->input_zero * std::accumulate(integers, integers + inputs, 0);
   if (panels_.passes == 1) return scatter(to, integers, inputs);
   std::vector<int8_t> half(inputs);
   for (int pass = 0; pass < 2; ++pass) {

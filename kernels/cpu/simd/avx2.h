@@ -1,4 +1,4 @@
-// The vector type for AVX2 with FMA. portable.h documents each function.
+// The vector type for AVX2 and FMA, with or without VNNI. portable.h documents each function.
 #pragma once
 
 #include <immintrin.h>
@@ -11,10 +11,9 @@ constexpr int kLanes = 8;
 using Vec = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
 
-// Of 16 registers, two hold weights and one an input; `dot` needs two more.
+// Of 16 registers, two hold weights and one an input.
 constexpr int kFloatSums = 12;
-constexpr int kIntSums = 10;
-constexpr bool kSumsPairsIn16Bits = true;
+constexpr int kInputZero = 128;
 
 inline Vec splat(float x) { return _mm256_set1_ps(x); }
 inline Ints splat(int32_t x) { return Ints(_mm256_set1_epi32(x)); }
@@ -60,10 +59,22 @@ inline void store_bytes(uint8_t* to, Ints x) {
       _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
 }
 
+#ifdef FASTNMT_VNNI_ENCODING
+constexpr int kIntSums = kFloatSums;
+constexpr bool kSumsPairsIn16Bits = false;
+// In assembly, so that cmake/kernels.cmake can change its encoding and nothing else.
+inline Ints dot(Ints a, Ints b, Ints sums) {
+  asm("%{" FASTNMT_VNNI_ENCODING "%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+}
+#else
+constexpr int kIntSums = kFloatSums - 2;  // `dot` needs two registers.
+constexpr bool kSumsPairsIn16Bits = true;
 inline Ints dot(Ints a, Ints b, Ints sums) {
   const __m256i pairs = _mm256_maddubs_epi16(__m256i(a), __m256i(b));
   return sums + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
+#endif
 
 template <class V>
 inline void keep(V& x) {

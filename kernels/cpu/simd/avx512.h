@@ -14,6 +14,7 @@ using Ints = int32_t __attribute__((vector_size(64)));
 // Of 32 registers, a wide tile holds four inputs and one weight; `dot` may need two more.
 constexpr int kFloatSums = 24;
 constexpr int kIntSums = 24;
+constexpr int kInputZero = 128;
 
 inline Vec splat(float x) { return _mm512_set1_ps(x); }
 inline Ints splat(int32_t x) { return Ints(_mm512_set1_epi32(x)); }

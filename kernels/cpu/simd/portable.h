@@ -13,13 +13,15 @@ using Ints = int32_t __attribute__((vector_size(16)));
 // Registers that a product may fill with sums, leaving enough for its operands.
 constexpr int kFloatSums = 10;
 constexpr int kIntSums = 6;
+// Added to quantised inputs: 128 makes them unsigned, and 0 leaves them signed.
+constexpr int kInputZero = 128;
 constexpr bool kSumsPairsIn16Bits = true;
 
 inline Vec splat(float x) { return Vec{x, x, x, x}; }
 inline Ints splat(int32_t x) { return Ints{x, x, x, x}; }
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 
-// Both return `b` if either is NaN.
+// Both return NaN if `b` is NaN. If only `a` is, they may return either.
 inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 
@@ -52,7 +54,8 @@ inline void store_bytes(uint8_t* to, Ints x) {
   for (int i = 0; i < kLanes; ++i) to[i] = uint8_t(x[i]);
 }
 
-// Adds to each lane the products of its four unsigned bytes in `a` and signed bytes in `b`.
+// Adds to each lane the products of the four inputs in `a`, which must be a splat, and its
+// four signed bytes in `b`.
 // With kSumsPairsIn16Bits, the first two products and the last two must each fit 16 bits.
 inline Ints dot(Ints a, Ints b, Ints sums) {
   using Halves = int16_t __attribute__((vector_size(16)));

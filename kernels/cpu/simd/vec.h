@@ -5,6 +5,8 @@
 #include "kernels/cpu/simd/avx512.h"
 #elif defined(FASTNMT_SIMD_AVX2)
 #include "kernels/cpu/simd/avx2.h"
+#elif defined(FASTNMT_SIMD_NEON)
+#include "kernels/cpu/simd/neon.h"
 #else
 #include "kernels/cpu/simd/portable.h"
 #endif

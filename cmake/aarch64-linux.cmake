@@ -1,0 +1,6 @@
+# Cross-compiles for 64-bit Arm Linux with Debian's g++-aarch64-linux-gnu:
+#   cmake -S . -B build/arm --toolchain cmake/aarch64-linux.cmake
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
