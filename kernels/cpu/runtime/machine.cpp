@@ -9,6 +9,7 @@
 #include <cmath>
 #include <fstream>
 #include <limits>
+#include <locale>
 #include <string>
 #include <thread>
 
@@ -20,12 +21,20 @@ namespace {
 
 constexpr double kNoQuota = std::numeric_limits<double>::infinity();
 
+// The host's locale might take the space between two numbers for a thousands separator.
+std::ifstream open_numbers(const std::string& path) {
+  std::ifstream file;
+  file.imbue(std::locale::classic());
+  file.open(path);
+  return file;
+}
+
 // cgroup v2 keeps both numbers in one file, and v1 in two. "max" and -1 mean no quota.
 double quota_in(const std::string& group) {
   double quota = 0, period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_period_us") >> period;
+  if (!(open_numbers("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period)) {
+    open_numbers("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_quota_us") >> quota;
+    open_numbers("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_period_us") >> period;
   }
   return quota > 0 && period > 0 ? quota / period : kNoQuota;
 }

@@ -10,7 +10,6 @@
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "kernels/cpu/runtime/machine.h"
@@ -20,6 +19,8 @@ namespace {
 
 // Longer than the gaps within a decoding step, and too short to show in an idle process.
 constexpr std::chrono::microseconds kSpinTime{80};
+// The kernels keep blocks on the stack, and a host or its C library may default to a small one.
+constexpr size_t kLeastStack = 1 << 20;
 
 template <class Ready>
 bool spin_until(Ready ready) {
@@ -87,13 +88,12 @@ class alignas(64) Worker {
 
   // A virtual machine's scheduler can wake a worker on its owner's core, and leave both there for
   // seconds beside an idle one. On a busy machine moving cannot help, so it is rationed.
-  void avoid_owner() const {
+  void avoid_owner() {
     const int core = owner_core_.load(std::memory_order_relaxed);
     if (core < 0 || core != current_core()) return;
-    thread_local std::chrono::steady_clock::time_point next;
     const auto now = std::chrono::steady_clock::now();
-    if (now < next) return;
-    next = now + std::chrono::milliseconds(2);
+    if (now < next_move_) return;
+    next_move_ = now + std::chrono::milliseconds(2);
     leave_core(core);
   }
 
@@ -130,6 +130,7 @@ class alignas(64) Worker {
   std::atomic<State> state_{kIdle};
   std::atomic<bool> worker_asleep_{false}, owner_asleep_{false};
   std::atomic<int> owner_core_{-1};
+  std::chrono::steady_clock::time_point next_move_;
   Share share_{};
   std::exception_ptr error_;
   std::mutex mutex_;
@@ -163,20 +164,34 @@ class Pool {
   }
 
  private:
-  // Null if the system has no thread to give. Workers leave signals to the host's own threads.
+  // Null if the system has no thread to give.
   static Worker* start() {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    std::unique_ptr<Worker> worker;
-    try {
-      worker = std::make_unique<Worker>();
-      std::thread(&Worker::serve, worker.get()).detach();
-    } catch (const std::exception&) {
-      worker.reset();
-    }
+    std::unique_ptr<Worker> worker(new (std::nothrow) Worker);
+    return worker && start_thread(worker.get()) ? worker.release() : nullptr;
+  }
+
+  static bool start_thread(Worker* worker) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) return false;
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (size_t bytes = 0; pthread_attr_getstacksize(&attributes, &bytes), bytes < kLeastStack)
+      pthread_attr_setstacksize(&attributes, kLeastStack);
+    // Workers leave signals to the host's own threads, except faults: one that is blocked would
+    // kill the process without calling the host's crash handler.
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS})
+      sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    const auto serve = [](void* worker) -> void* {
+      static_cast<Worker*>(worker)->serve();
+      return nullptr;
+    };
+    pthread_t thread;
+    const bool started = pthread_create(&thread, &attributes, serve, worker) == 0;
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    return worker.release();
+    pthread_attr_destroy(&attributes);
+    return started;
   }
 
   static inline std::atomic<Pool*> current_{nullptr};
