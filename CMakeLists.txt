@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.20)
-project(fastnmt LANGUAGES CXX)
+file(STRINGS fastnmt/__init__.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(fastnmt VERSION ${version} LANGUAGES CXX)
 
-option(FASTNMT_PYTHON "Build the Python extension" OFF)
+option(FASTNMT_PYTHON "Build the Python extension, in place of the C library" OFF)
 option(FASTNMT_CUDA "Build the CUDA module beside it" OFF)
 option(FASTNMT_WERROR "Treat warnings as errors" OFF)
 
@@ -43,6 +45,8 @@ if(FASTNMT_PYTHON)
   set_source_files_properties(csrc/python/engine.cpp csrc/python/kernels.cpp
                               PROPERTIES COMPILE_OPTIONS -O1)
   target_link_libraries(_native PRIVATE engine)
+else()
+  include(cmake/library.cmake)
 endif()
 
 if(FASTNMT_PYTHON AND FASTNMT_CUDA)
