@@ -28,8 +28,8 @@ struct Layout {
   Layout(int64_t rows, int widest, int scratch_width)
       : stride(padded_stride<float>(widest)), byte_stride(padded_stride<uint8_t>(widest)) {
     for (int64_t& value : values) value = take(rows * stride * sizeof(float));
-    bytes = take(rows * byte_stride);
-    scales = take(rows * sizeof(float));
+    bytes = take(2 * rows * byte_stride);
+    scales = take(2 * rows * sizeof(float));
     own = take(rows * scratch_width * sizeof(float));
   }
 

@@ -7,10 +7,6 @@ namespace {
 
 using namespace cpu;
 
-Operand prepare(const Packed& weight, const Chunk& chunk, ConstRows x, int rows) {
-  return weight.prepare(x, rows, chunk.bytes, chunk.scales);
-}
-
 void copy_rows(ConstRows from, int rows, int width, Rows to) {
   for (int row = 0; row < rows; ++row) std::copy_n(from[row], width, to[row]);
 }
@@ -26,7 +22,7 @@ class LinearLayer : public NetworkLayer {
   }
 
   void run(const Chunk& chunk) const override {
-    const Operand x = prepare(weight_, chunk, chunk.x, chunk.rows());
+    const Operand x = weight_.prepare(chunk.x, chunk.rows(), chunk.bytes, chunk.scales);
     weight_.kernels().linear({x, weight_.panels(), outputs, {}, activation_, chunk.out},
                              {0, weight_.padded_units()});
   }
@@ -51,8 +47,7 @@ class RecurrentLayer : public NetworkLayer {
     padded_ = weights_.state.padded_units();
     state_size = cell == Cell::kLstm ? 2 * outputs : outputs;
     // The input's product, and with the reset before, r * state and z.
-    scratch_width =
-        int(padded_stride<float>(small_ ? 4 * padded_ : (gates + 2 * (first < gates)) * padded_));
+    scratch_width = int(padded_stride<float>((small_ ? 4 : gates + 2 * (first < gates)) * padded_));
     multiply_adds = int64_t{gates} * outputs * (inputs + outputs);
   }
 
@@ -85,26 +80,32 @@ class RecurrentLayer : public NetworkLayer {
   }
 
   void run_large(const Chunk& chunk) const {
-    const int streams = chunk.streams, count = gates_of(cell_);
+    const int streams = chunk.streams, rows = chunk.rows(), count = gates_of(cell_);
     const Rows gates{chunk.scratch, scratch_width};
-    kernels_.project({prepare(weights_.input, chunk, chunk.x, chunk.rows()),
-                      weights_.input.panels(), count, outputs, padded_, gates},
-                     {0, padded_});
+    const ProjectArgs projection{weights_.input.prepare(chunk.x, rows, chunk.bytes, chunk.scales),
+                                 weights_.input.panels(),
+                                 count,
+                                 outputs,
+                                 padded_,
+                                 gates};
     ConstRows before = chunk.state;
     for (int frame = 0; frame < chunk.frames; ++frame) {
       const Rows out = chunk.out.from(frame * streams);
+      const bool backwards = streams <= kFewRows && chunk.backwards != frame % 2;
       const auto stage = [&](Stage stage, const Packed& weight, ConstRows x, Rows memory, Rows to) {
-        kernels_.cell({.stage = stage,
-                       .x = prepare(weight, chunk, x, streams),
-                       .weight = weight.panels(),
-                       .rows = streams,
-                       .width = outputs,
-                       .gates = gates.from(frame * streams),
-                       .gate_stride = padded_,
-                       .state = before,
-                       .memory = memory,
-                       .out = to},
-                      {0, padded_});
+        const CellArgs args{
+            .stage = stage,
+            .x = weight.prepare(x, streams, chunk.bytes.from(rows), chunk.scales + rows),
+            .weight = weight.panels(),
+            .rows = streams,
+            .width = outputs,
+            .gates = gates.from(frame * streams),
+            .gate_stride = padded_,
+            .state = before,
+            .memory = memory,
+            .out = to};
+        const bool projects = frame == 0 && stage != Stage::kGruCandidate;
+        sweep_cell(kernels_, projects ? &projection : nullptr, args, {0, padded_}, backwards);
       };
       if (cell_ == Cell::kGruResetBefore) {
         const Rows reset = gates.from(0, count * padded_), update = reset.from(0, padded_);

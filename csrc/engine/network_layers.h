@@ -13,7 +13,7 @@ struct Chunk {
   cpu::ConstRows x;
   cpu::Rows out;
   cpu::Rows state;  // The layer's part of each stream's.
-  // Scratch for each row: its input or output in int8, and the layer's `scratch_width` floats.
+  // Scratch for each row: its input and its state in int8, and the layer's `scratch_width` floats.
   cpu::View<uint8_t> bytes;
   float *scales, *scratch;
 

@@ -11,7 +11,8 @@ from tests.support import ISAS
 
 CHAINS = {
     "enhancer": lambda: [
-        nn.Linear(41, 70), nn.ReLU(), nn.GRU(70, 100, 2), nn.Dropout(), nn.Linear(100, 41), nn.Sigmoid()
+        nn.Linear(41, 70), nn.ReLU(), nn.GRU(70, 100, 2), nn.Dropout(),
+        nn.Linear(100, 41), nn.Sigmoid(),
     ],
     "effect": lambda: [nn.GRU(1, 32), nn.Linear(32, 1)],
     "small": lambda: [

@@ -182,12 +182,7 @@ class Run {
         parts = std::max(parts, weights_.input.plan(context_, projection->x.rows, kColumnGrain));
     }
     context_.team->split(gate_stride_, kColumnGrain, parts, [&](Range units, int) {
-      if (!projection && !backwards) return kernels_.cell(args, units);
-      for (int done = 0; done < units.size(); done += kColumnGrain) {
-        const int first = backwards ? units.end - kColumnGrain - done : units.begin + done;
-        if (projection) kernels_.project(*projection, {first, first + kColumnGrain});
-        kernels_.cell(args, {first, first + kColumnGrain});
-      }
+      sweep_cell(kernels_, projection, args, units, backwards);
     });
   }
 
@@ -254,6 +249,16 @@ Weights Weights::freeze(const Kernels& kernels, const LayerShape& shape,
           freeze_matrix(kernels, plain.state, precision),
           shape.cell == Cell::kGruResetBefore ? freeze_matrix(kernels, plain.candidate, precision)
                                               : Packed()};
+}
+
+void sweep_cell(const Kernels& kernels, const ProjectArgs* projection, const CellArgs& args,
+                Range units, bool backwards) {
+  if (!projection && !backwards) return kernels.cell(args, units);
+  for (int done = 0; done < units.size(); done += kColumnGrain) {
+    const int first = backwards ? units.end - kColumnGrain - done : units.begin + done;
+    if (projection) kernels.project(*projection, {first, first + kColumnGrain});
+    kernels.cell(args, {first, first + kColumnGrain});
+  }
 }
 
 bool Weights::are_small(const LayerShape& shape) const {

@@ -38,6 +38,11 @@ struct Weights {
   bool are_small(const LayerShape& shape) const;
 };
 
+// The kernel `cell`, after `project` if there is a projection. `backwards` starts at the last
+// units, whose weights the sweep before may have left in cache.
+void sweep_cell(const Kernels& kernels, const ProjectArgs* projection, const CellArgs& args,
+                Range units, bool backwards);
+
 // A direction's states for the batch. The cell is an LSTM's. As an input, null means zeros.
 template <class T>
 struct States {
