@@ -25,8 +25,8 @@ int chunk_rows(int streams) { return std::clamp(streams, kLeastChunkRows, cpu::k
 struct Layout {
   int64_t stride, byte_stride, values[2], bytes, scales, own, end = 0;
 
-  Layout(int64_t rows, int widest, int scratch_width)
-      : stride(padded_stride<float>(widest)), byte_stride(padded_stride<uint8_t>(widest)) {
+  Layout(int64_t rows, int operand, int value_width, int scratch_width)
+      : stride(padded_stride<float>(value_width)), byte_stride(padded_stride<uint8_t>(operand)) {
     for (int64_t& value : values) value = take(rows * stride * sizeof(float));
     bytes = take(2 * rows * byte_stride);
     scales = take(2 * rows * sizeof(float));
@@ -47,8 +47,9 @@ Network::Network(ModelFile& file, const std::string& isa) {
   for (const auto& layer : layers_) {
     state_size_ += layer->state_size;
     if (state_size_ > kMostStateSize) fail("its state has more than ", kMostStateSize, " numbers");
-    widest_ = std::max({widest_, layer->inputs, layer->outputs});
-    scratch_width_ = std::max(scratch_width_, layer->scratch_width);
+    widest_operand_ = std::max({widest_operand_, layer->inputs, layer->state_size});
+    if (layer != layers_.back()) widest_value_ = std::max(widest_value_, layer->outputs);
+    widest_scratch_ = std::max(widest_scratch_, layer->scratch_width);
     multiply_adds_ += layer->multiply_adds;
   }
 }
@@ -57,7 +58,8 @@ Network::Network(Network&&) noexcept = default;
 Network::~Network() = default;
 
 size_t Network::scratch_bytes(int streams) const {
-  return kCacheLine + Layout(chunk_rows(streams), widest_, scratch_width_).end;
+  return kCacheLine +
+         Layout(chunk_rows(streams), widest_operand_, widest_value_, widest_scratch_).end;
 }
 
 size_t Network::state_bytes(int streams) const {
@@ -83,7 +85,8 @@ void Network::run(float* states, void* scratch, int streams, const float* x, int
   uint8_t* const base = turn + kCacheLine - reinterpret_cast<uintptr_t>(turn) % kCacheLine;
   const auto floats = [&](int64_t offset) { return reinterpret_cast<float*>(base + offset); };
   const int room = chunk_rows(streams);
-  const Layout layout(std::min<int64_t>(room, int64_t{frames} * streams), widest_, scratch_width_);
+  const Layout layout(std::min<int64_t>(room, int64_t{frames} * streams), widest_operand_,
+                      widest_value_, widest_scratch_);
 
   // A chunk's rows are consecutive in x and y: whole frames, or some streams of one frame.
   Chunk chunk{.bytes = {base + layout.bytes, layout.byte_stride},

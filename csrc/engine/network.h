@@ -43,7 +43,8 @@ class Network {
   std::vector<std::unique_ptr<const NetworkLayer>> layers_;
   const char* isa_;
   int inputs_, outputs_, state_size_ = 0;
-  int widest_ = 0, scratch_width_ = 0;  // Of any layer's input, and of its own scratch.
+  // The widest input or state of any layer, value between two layers, and scratch of one.
+  int widest_operand_ = 0, widest_value_ = 0, widest_scratch_ = 0;
   int64_t multiply_adds_ = 0;
 };
 

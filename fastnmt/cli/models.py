@@ -10,6 +10,7 @@ from fastnmt import _native
 from fastnmt.cli import options
 from fastnmt.cli.console import refuse_overwriting, report, writing
 from fastnmt.errors import InputError
+from fastnmt.network import Network
 from fastnmt.stored import locate, open_model
 
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
@@ -31,20 +32,29 @@ def info(
         raise InputError("name one model")
     path = locate(path or model)
     with open_model(path) as file:
-        engine, manifest = _native.Engine(file), json.loads(file.manifest)
+        manifest = json.loads(file.manifest)
+        if "network" in manifest:
+            network = Network(path.read_bytes())
+            isa, threads = network.isa, 1
+            own = {key: getattr(network, key) for key in ("inputs", "outputs", "state_size")}
+            own["operations"] = [op["op"] for op in manifest["network"]["ops"]]
+        else:
+            engine = _native.Engine(file)
+            isa, threads = engine.isa, engine.threads
+            own = {"most_source_tokens": engine.most_source_tokens}
     facts: dict[str, Any] = {
         "file": str(path),
         "bytes": path.stat().st_size,
         "format_version": manifest["format_version"],
         "parameters": file.parameters,
         "precision": file.precision,
-        "most_source_tokens": engine.most_source_tokens,
+        **own,
         **manifest.get("about", {}),
-        "config": manifest.get("config", {}),
+        **({} if "network" in manifest else {"config": manifest.get("config", {})}),
         "machine": {
-            "instruction_set": engine.isa,
+            "instruction_set": isa,
             "available": _native.instruction_sets(),
-            "threads": engine.threads,
+            "threads": threads,
         },
     }
     with writing(None) as write:

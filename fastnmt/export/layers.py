@@ -16,6 +16,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 from fastnmt import nn as fused
 from fastnmt.errors import ModelError
 from fastnmt.export.model_file import ModelFile
+from fastnmt.network import Network
 from fastnmt.nn.frozen import FrozenModule
 
 _MOST_WIDTH = 1 << 16
@@ -70,7 +71,12 @@ def save_layers(
         except ModelError as error:
             raise _refusal(name, module, str(error)) from None
     manifest = {"about": {}, "network": {"inputs": widths[0], "ops": chain.ops}}
-    ModelFile(manifest, chain.tensors).with_precision(precision).save(Path(path))
+    file = ModelFile(manifest, chain.tensors).with_precision(precision)
+    try:
+        Network(b"".join(file.parts()))  # A module's weights may belie its sizes.
+    except ModelError as error:
+        raise ModelError(f"cannot save these layers: {error}") from None
+    file.save(Path(path))
 
 
 def _refusal(name: str, module: object, reason: str) -> ModelError:
@@ -118,7 +124,7 @@ def _input_width(module: Any) -> int | None:
         return module.input_size
     if isinstance(module, nn.LayerNorm):
         return module.normalized_shape[-1]
-    return module.in_features if isinstance(module, nn.Linear) else None
+    return module.weight.shape[-1] if isinstance(module, nn.Linear) else None
 
 
 class _Chain:

@@ -47,6 +47,12 @@ class ModelFile:
         return ModelFile(dict(self.manifest), tensors)
 
     def save(self, path: Path) -> None:
+        parts = self.parts()
+        with replacing(path) as file:
+            file.writelines(parts)
+
+    def parts(self) -> list[bytes | memoryview]:
+        """The file's bytes. Joining them would copy the weights."""
         manifest = {**self.manifest, "format_version": _native.FORMAT_VERSION}
         data = safetensors.numpy.save(
             {**self.tensors, "checksum": np.zeros(4, np.uint8)},
@@ -56,5 +62,4 @@ class ModelFile:
         at = header_end + json.loads(data[8:header_end])["checksum"]["data_offsets"][0]
         before, after = memoryview(data)[:at], memoryview(data)[at + 4 :]
         checksum = zlib.crc32(after, zlib.crc32(before))
-        with replacing(path) as file:
-            file.writelines([before, checksum.to_bytes(4, "little"), after])
+        return [before, checksum.to_bytes(4, "little"), after]
