@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fastnmt import _native
 from fastnmt.errors import InputError, ModelError, TooLongError
 from fastnmt.stored import ModelPath, locate, open_model
-from fastnmt.text.tokenizer import Tokenizer, load_tokenizer
+from fastnmt.text.tokenizer import Tokenizer, read_tokenizers
 
 Models = ModelPath | Sequence[ModelPath]
 """Several are an ensemble."""
@@ -69,16 +69,7 @@ class Loaded:
             engine = _native.Engine(file, precision, threads)
             if bool(engine.source_vocabulary) != self._READS_SOURCE:
                 raise ModelError(self._WRONG_KIND)
-            if "tokenizer.source" not in file:
-                raise ModelError("it has no tokenizer")
-            source = target = load_tokenizer(file.read_bytes("tokenizer.source"))
-            if "tokenizer.target" in file:
-                target = load_tokenizer(file.read_bytes("tokenizer.target"))
-            if len(target) != engine.target_vocabulary or (
-                self._READS_SOURCE
-                and (len(source), source.width) != (engine.source_vocabulary, engine.source_width)
-            ):
-                raise ModelError("its tokenizers and its embeddings differ in size")
+            source, target = read_tokenizers(file, engine)
             return _Member(engine, source, target, json.loads(file.manifest).get("about", {}))
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """Finding and opening a stored model."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,19 @@ def open_model(model: ModelPath) -> Iterator[_native.ModelReader]:
     """Verify the file and give its reader. A ModelError within the block gets the file's name."""
     path = locate(model)
     try:
-        yield _native.ModelReader(os.fsencode(path))
+        file = _native.ModelReader(os.fsencode(path))
+        _check_manifest(file)
+        yield file
     except ModelError as error:
         raise ModelError(f"cannot load {path}: {error}") from None
+
+
+def _check_manifest(file: _native.ModelReader) -> None:
+    """The parts that the engine does not read."""
+    manifest = json.loads(file.manifest)
+    for key in ("config", "about"):
+        if not isinstance(manifest.get(key, {}), dict):
+            raise ModelError(f"its {key} is not a JSON object")
+    language = manifest.get("about", {}).get("source_language", "")
+    if not isinstance(language, str) or not language.isprintable():
+        raise ModelError("its source_language is not a language's code")

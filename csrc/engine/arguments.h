@@ -30,7 +30,7 @@ class Arguments {
   }
 
   const Json& get(const char* group, const char* key) {
-    read_.insert(key);
+    read_.emplace(group, key);
     return json_[group][key];
   }
 
@@ -39,7 +39,7 @@ class Arguments {
     for (const char* group : {"inputs", "weights", "attributes"}) {
       if (!json_.find(group)) continue;
       for (const auto& [key, _] : json_[group].keys())
-        if (!read_.contains(key)) fail("the argument '", key, "' is not known");
+        if (!read_.contains({group, key})) fail("the argument '", key, "' is not known");
     }
   }
 
@@ -65,7 +65,7 @@ class Arguments {
  private:
   const ModelFile& file_;
   const Json& json_;
-  std::set<std::string> read_;
+  std::set<std::pair<std::string_view, std::string_view>> read_;
 };
 
 }  // namespace fastnmt

@@ -16,8 +16,10 @@ class Json {
 
   bool boolean() const;
   int64_t integer() const;
+  // A name, as every key is too: at most 256 bytes, and no control character.
   const std::string& string() const;
-  const std::vector<Json>& items() const;  // An array's elements, or an object's values.
+  const std::string& text() const;  // Any string.
+  const std::vector<Json>& items() const;
   const std::map<std::string, size_t, std::less<>>& keys() const;
 
   const Json* find(std::string_view key) const;

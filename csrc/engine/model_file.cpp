@@ -32,6 +32,8 @@ constexpr auto kCrcTables = [] {
   return tables;
 }();
 
+}  // namespace
+
 uint32_t crc32(uint32_t crc, const uint8_t* data, int64_t size) {
   crc = ~crc;
   for (; size >= 16; size -= 16, data += 16) {
@@ -44,8 +46,6 @@ uint32_t crc32(uint32_t crc, const uint8_t* data, int64_t size) {
   for (; size; --size) crc = (crc >> 8) ^ kCrcTables[0][uint8_t(crc) ^ *data++];
   return ~crc;
 }
-
-}  // namespace
 
 ModelFile::ModelFile(const std::string& path) {
   std::error_code error;
@@ -66,13 +66,15 @@ void ModelFile::open(int64_t size) {
   if (size > 8) read(0, 9, &start);
   if (start.first != '{' || start.header_bytes > kLargestHeader)
     fail("it is not a fastnmt model file (`fastnmt convert` reads other toolkits' models)");
+  if (const int64_t end = 8 + start.header_bytes; end > size)
+    fail("it is truncated: ", size, " bytes, of a header that takes ", end);
   std::string text(start.header_bytes, '\0');
   read(8, text.size(), text.data());
   const Json header = Json::parse(text);
   const Json* metadata = header.find("__metadata__");
   if (!metadata || !metadata->find("fastnmt"))
     fail("it is a safetensors file, but not a fastnmt model");
-  manifest_text_ = (*metadata)["fastnmt"].string();
+  manifest_text_ = (*metadata)["fastnmt"].text();
   manifest_ = Json::parse(manifest_text_);
   if (const int64_t version = manifest_["format_version"].integer(); version > kFormatVersion) {
     fail("it has format version ", version, ", and this fastnmt reads up to ", kFormatVersion,
@@ -80,17 +82,17 @@ void ModelFile::open(int64_t size) {
   } else if (version < kFirstReleasedVersion) {
     fail("its format version ", version, " is older than any release; convert or train it again");
   }
-  if (const int64_t end = index_tensors(header, 8 + text.size()); end > size)
-    fail("it is truncated: ", size, " bytes of ", end);
+  index_tensors(header, 8 + text.size());
+  check_layout(8 + text.size(), size);
   verify_checksum(size);
+  check_scales();
 }
 
-// Returns where the last tensor ends.
-int64_t ModelFile::index_tensors(const Json& header, int64_t data_begin) {
-  int64_t data_end = data_begin;
-  for (const auto& [name, position] : header.keys()) {
+void ModelFile::index_tensors(const Json& header, int64_t data_begin) {
+  for (const auto& [name, _] : header.keys()) {
     if (name == "__metadata__") continue;
-    const Json& entry = header.items()[position];
+    if (name.empty()) fail("a tensor has no name");  // To an operation, that means no tensor.
+    const Json& entry = header[name];
     Tensor tensor{entry["dtype"].string(), {}, 0, 0};
     if (tensor.type != "F32" && tensor.type != "I32" && tensor.type != "I8" && tensor.type != "U8")
       fail("tensor ", name, " has the type ", tensor.type, "; expected F32, I32, I8 or U8");
@@ -106,10 +108,35 @@ int64_t ModelFile::index_tensors(const Json& header, int64_t data_begin) {
     if (begin < 0 || begin > INT64_MAX / 2 || offsets[1].integer() != begin + tensor.bytes)
       fail("tensor ", name, " has offsets that do not match its shape; the file is damaged");
     tensor.begin = data_begin + begin;
-    data_end = std::max(data_end, tensor.begin + tensor.bytes);
     tensors_.emplace(name, std::move(tensor));
   }
-  return data_end;
+}
+
+// The tensors must fill the file exactly, so that its size bounds theirs together.
+void ModelFile::check_layout(int64_t data_begin, int64_t file_size) const {
+  std::vector<std::pair<int64_t, const std::string*>> order;
+  for (const auto& [name, tensor] : tensors_) order.emplace_back(tensor.begin, &name);
+  std::stable_sort(order.begin(), order.end(),
+                   [](const auto& a, const auto& b) { return a.first < b.first; });
+  int64_t end = data_begin;
+  for (const auto& [begin, name] : order) {
+    if (begin != end)
+      fail("tensor ", *name, begin < end ? " overlaps another" : " follows a gap",
+           "; the file is damaged");
+    end += tensor(*name).bytes;
+  }
+  if (end > file_size) fail("it is truncated: ", file_size, " bytes of ", end);
+  if (end < file_size) fail("it has ", file_size, " bytes, but its tensors end after ", end);
+}
+
+void ModelFile::check_scales() const {
+  for (const auto& [name, integers] : tensors_) {
+    if (integers.type != "I8") continue;
+    if (integers.shape.size() != 2) fail("tensor ", name, " is not a matrix");
+    const Tensor& scales = tensor(name + std::string(kScaleSuffix));
+    if (scales.type != "F32" || scales.shape != std::vector{integers.shape[0]})
+      fail("tensor ", name, " needs a scale for each row");
+  }
 }
 
 void ModelFile::verify_checksum(int64_t file_size) {
@@ -190,8 +217,6 @@ Matrix ModelFile::read_matrix(const std::string& name, Precision precision) {
   if (stored.type == "I8") {
     matrix.integers = read_as<std::vector<int8_t>>(name, "I8");
     matrix.scales = read_floats(name + std::string(kScaleSuffix));
-    if (std::ssize(matrix.scales) != matrix.rows)
-      fail("tensor ", name, " needs a scale for each row");
   } else {
     matrix.values = read_floats(name);
   }

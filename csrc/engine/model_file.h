@@ -15,10 +15,13 @@ using cpu::Precision;
 constexpr int kFormatVersion = 2;
 constexpr int kFirstReleasedVersion = 2;
 
+// As zlib's: `crc` is that of the bytes before these, or 0.
+uint32_t crc32(uint32_t crc, const uint8_t* data, int64_t size);
+
 // Everything here throws ModelError, with a message that follows the file's name.
 class ModelFile {
  public:
-  // Checks the format version, the file's size and its checksum.
+  // Checks the format version, the tensors' layout and the checksum.
   explicit ModelFile(const std::string& path);
   // The same for a file's bytes, which must outlive this object.
   explicit ModelFile(std::span<const std::byte> bytes);
@@ -46,7 +49,9 @@ class ModelFile {
 
   void open(int64_t size);
   const Tensor& tensor(const std::string& name) const;
-  int64_t index_tensors(const Json& header, int64_t data_begin);
+  void index_tensors(const Json& header, int64_t data_begin);
+  void check_layout(int64_t data_begin, int64_t file_size) const;
+  void check_scales() const;
   void verify_checksum(int64_t file_size);
   void read(int64_t begin, int64_t bytes, void* to);
   template <class Container>

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "csrc/engine/arguments.h"
+#include "csrc/engine/cost.h"
 #include "csrc/engine/network_layers.h"
 
 namespace fastnmt {
@@ -10,6 +11,9 @@ namespace {
 using cpu::Activation;
 using cpu::Cell;
 using cpu::Curve;
+
+// A run takes at least this many rows at once, if it has them.
+constexpr int kRowsCounted = 32;
 
 struct CurveOp {
   Curve kind;
@@ -55,6 +59,7 @@ class Reader {
         if (LayerPointer made = layer(ops[i]["op"].string(), arguments, gives_gates))
           layers.push_back(std::move(made));
         arguments.refuse_unread();
+        cost_.add_values(int64_t{width_} * kRowsCounted);
       } catch (const ModelError& error) {
         fail("in ", name, ", ", error.what());
       }
@@ -74,6 +79,7 @@ class Reader {
   // Each use is packed anew, so a small file that repeated a tensor could fill the memory.
   const std::string& claim(const std::string& name) {
     if (!claimed_.insert(name).second) fail("tensor ", name, " is used twice");
+    cost_.add_tensor(name, true);
     return name;
   }
 
@@ -147,6 +153,7 @@ class Reader {
   int width_ = 0;  // Of the latest value.
   std::optional<Affine> gates_;
   std::set<std::string> claimed_;
+  Cost cost_{file_};
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "csrc/engine/arguments.h"
+#include "csrc/engine/cost.h"
 
 namespace fastnmt {
 namespace {
@@ -349,6 +350,8 @@ Program::Program(const ModelFile& file) {
   length_ratio = int(ratio);
   eos = token(file.manifest()["eos"]);
   for (const Json& id : file.manifest()["suppressed"].items()) suppressed.push_back(token(id));
+  if (std::count(suppressed.begin(), suppressed.end(), eos)) fail("its EOS is suppressed");
+  check_cost(file, *this);
 }
 
 }  // namespace fastnmt

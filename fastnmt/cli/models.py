@@ -12,6 +12,7 @@ from fastnmt.cli.console import refuse_overwriting, report, writing
 from fastnmt.errors import InputError
 from fastnmt.network import Network
 from fastnmt.stored import locate, open_model
+from fastnmt.text.tokenizer import read_tokenizers
 
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
 TargetVocab = Annotated[Path | None, typer.Option(help="The target's, if it differs.")]
@@ -39,7 +40,7 @@ def info(
             own = {key: getattr(network, key) for key in ("inputs", "outputs", "state_size")}
             own["operations"] = [op["op"] for op in manifest["network"]["ops"]]
         else:
-            engine = _native.Engine(file)
+            engine = _checked_engine(file)
             isa, threads = engine.isa, engine.threads
             own = {"most_source_tokens": engine.most_source_tokens}
     facts: dict[str, Any] = {
@@ -59,6 +60,13 @@ def info(
     }
     with writing(None) as write:
         write([json.dumps(facts, indent=2)] if as_json else _describe(facts))
+
+
+def _checked_engine(file: _native.ModelReader) -> _native.Engine:
+    engine = _native.Engine(file)
+    if "tokenizer.source" in file:
+        read_tokenizers(file, engine)
+    return engine
 
 
 def _describe(facts: dict[str, Any], indent: str = "") -> list[str]:
@@ -86,6 +94,12 @@ def export(
     from fastnmt.export.model_file import ModelFile
 
     file = ModelFile.load(model)
+    # A new checksum must not vouch for a damaged model.
+    with open_model(model) as reader:
+        if "network" in file.manifest:
+            Network(locate(model).read_bytes())
+        else:
+            _checked_engine(reader)
     refuse_overwriting(output, locate(model), *locate(model).parent.glob("checkpoint.safetensors"))
     if note is not None:
         file.manifest["about"] = {**file.manifest.get("about", {}), "note": note}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastnmt import _native
 from fastnmt.atomic import replacing
-from fastnmt.errors import InputError
+from fastnmt.errors import InputError, ModelError
 from fastnmt.stored import ModelPath, locate, open_model
 
 _SCALE = ".scale"
@@ -27,7 +27,13 @@ class ModelFile:
     def load(cls, model: ModelPath) -> "ModelFile":
         with open_model(model) as file:
             manifest = json.loads(file.manifest)
-        tensors = safetensors.numpy.load_file(locate(model))
+            try:
+                tensors = safetensors.numpy.load_file(locate(model))
+            except safetensors.SafetensorError as error:
+                raise ModelError(str(error)) from None
+            for name, tensor in tensors.items():
+                if not np.isfinite(tensor).all():
+                    raise ModelError(f"tensor {name} holds NaN or infinity")
         del tensors["checksum"]
         return cls(manifest, tensors)
 

@@ -1,19 +1,23 @@
 """A PyTorch model to a model file, and back."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fastnmt import _native
 from fastnmt.errors import InputError, ModelError
 from fastnmt.export.model_file import ModelFile
 from fastnmt.models import ModelConfig, Seq2Seq
 from fastnmt.ops.recording import Recorder, Symbol
-from fastnmt.stored import ModelPath, locate
+from fastnmt.stored import ModelPath, locate, open_model
 from fastnmt.text.tokenizer import Tokenizer
+
+# A config may count layers of a part that its model lacks, such as the encoder.
+_UNUSED_LAYERS = 256
 
 
 def export_model(
@@ -45,21 +49,47 @@ def export_model(
 
 def load_model(path: ModelPath = None) -> Seq2Seq:
     """A stored model as a PyTorch module, in fp32 and evaluation mode."""
+    with open_model(path) as reader:
+        _native.Engine(reader, threads=1)  # For its checks on the weights.
     file = ModelFile.load(path).with_precision("fp32")
     try:
-        config = ModelConfig(**file.manifest["config"])
-    except (KeyError, TypeError, InputError) as error:
+        config = _read_config(file)
+        with torch.device("meta"):  # Nothing is allocated until the file is known to hold it.
+            expected = _stored(Seq2Seq(config))
+    except (KeyError, TypeError, InputError, OverflowError, RuntimeError) as error:
         raise ModelError(
             f"cannot load {locate(path)} in PyTorch: its config is damaged, or needs a newer "
-            f"fastnmt ({error})"
+            f"fastnmt ({error!s:.200})"
         ) from None
+    found = {name: torch.from_numpy(array) for name, array in file.tensors.items()}
+    for name, tensor in expected.items():
+        dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+        if name not in found or (found[name].shape, found[name].dtype) != (tensor.shape, dtype):
+            raise ModelError(f"cannot load {locate(path)}: {name} does not fit its config")
     with torch.random.fork_rng([]):
         model = Seq2Seq(config)
     for name, tensor in _stored(model).items():
-        if name not in file.tensors or file.tensors[name].shape != tensor.shape:
-            raise ModelError(f"cannot load {locate(path)}: {name} does not fit its config")
-        tensor.data = torch.from_numpy(file.tensors[name])
+        tensor.data = found[name]
     return model.eval()
+
+
+def _read_config(file: ModelFile) -> ModelConfig:
+    values = file.manifest["config"]
+    for field in fields(ModelConfig):
+        # ModelConfig checks the range of an integer, but not that it is one.
+        if field.type is int and type(values.get(field.name, 0)) is not int:
+            raise InputError(f"{field.name} is not an integer")
+    config = ModelConfig(**values)
+    depth = max(
+        config.encoder_layers * (1 + config.encoder_transitions),
+        config.decoder_layers * (1 + config.upper_transitions),
+        config.decoder_transitions,
+        config.self_attention_layers,
+        config.highway_layers,
+    )
+    if depth > len(file.tensors) + _UNUSED_LAYERS:
+        raise InputError(f"it has {depth:,} layers, but only {len(file.tensors)} tensors")
+    return config
 
 
 def record_program(model: Seq2Seq) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from fastnmt.errors import InputError
 SPACE = "▁"
 EOS = "</s>"
 UNK = "<unk>"
+# In characters. With the limit on its tokens, this bounds a translation's size.
+LONGEST_PIECE = 1 << 13
 
 # Characters for each token of a limit. Such a start is enough to refuse a huge text by.
 _GLANCE = 64

@@ -1,11 +1,13 @@
 """The stored form of vocabularies that are a list: a line of JSON, then perhaps more bytes."""
 
 import json
+import reprlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from fastnmt.errors import InputError, ModelError
+from fastnmt.text.base import LONGEST_PIECE
 
 Header = dict[str, Any]
 
@@ -29,15 +31,25 @@ def unpack(proto: bytes) -> tuple[Header, bytes]:
     except (ValueError, RecursionError):
         raise ModelError(DAMAGED) from None
     pieces = header.get("pieces")
-    if not isinstance(pieces, list) or not all(isinstance(piece, str) for piece in pieces):
+    if not isinstance(pieces, list):
         raise ModelError(DAMAGED)
+    check_pieces(pieces)
     return header, rest
+
+
+def check_pieces(pieces: list[str]) -> None:
+    try:
+        "".join(pieces).encode()
+    except (TypeError, UnicodeEncodeError):
+        raise ModelError(DAMAGED) from None
+    if max(map(len, pieces), default=0) > LONGEST_PIECE:
+        raise ModelError(f"the vocabulary has a token of over {LONGEST_PIECE:,} characters")
 
 
 def number(header: Header, key: str, allowed: range) -> int:
     value = header.get(key)
-    if not isinstance(value, int) or value not in allowed:
-        raise ModelError(f"the vocabulary's {key} cannot be {value!r}")
+    if type(value) is not int or value not in allowed:
+        raise ModelError(f"the vocabulary's {key} cannot be {reprlib.repr(value)}")
     return value
 
 
@@ -49,4 +61,5 @@ def commonest(counts: Counter[str], size: int, reserved: Sequence[str]) -> list[
         raise InputError(
             f"vocab_size={size} leaves no room beside the {len(reserved)} special tokens; raise it"
         )
-    return [*reserved, *sorted(counts, key=lambda piece: (-counts[piece], piece))][:size]
+    storable = (piece for piece in counts if len(piece) <= LONGEST_PIECE)
+    return [*reserved, *sorted(storable, key=lambda piece: (-counts[piece], piece))][:size]

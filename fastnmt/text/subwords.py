@@ -2,63 +2,90 @@
 
 import codecs
 import io
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import sentencepiece
 
 from fastnmt.errors import InputError, ModelError
+from fastnmt.text import listed
 from fastnmt.text.base import SPACE, Tokenizer, utf8
 from fastnmt.text.normalization import replacements
+from fastnmt.text.subword_checks import NOT_SENTENCEPIECE, check_growth
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 CONTROL_BYTES = [f"<0x{byte:02X}>" for byte in range(0x20)]
 """The pieces that decode to control characters, such as a line break."""
 
 
+def naming_damage(function: Callable[P, T]) -> Callable[P, T]:
+    """Some damage to a SentencePiece model shows only when a text meets it."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except (RuntimeError, UnicodeDecodeError):
+            raise ModelError(listed.DAMAGED) from None
+
+    return guarded
+
+
 def load_processor(proto: bytes) -> sentencepiece.SentencePieceProcessor:
+    check_growth(proto)
     processor = sentencepiece.SentencePieceProcessor()
     try:
         processor.LoadFromSerializedProto(proto)
-    except RuntimeError:
-        raise ModelError("the vocabulary is not a SentencePiece model") from None
+    except (RuntimeError, ValueError, IndexError, OSError):  # One for each kind of its statuses.
+        raise ModelError(NOT_SENTENCEPIECE) from None
     return processor
 
 
+@naming_damage
 def split_pieces(processor: sentencepiece.SentencePieceProcessor, text: str) -> list[str]:
     """Unknown characters come back as they were written."""
     utf8(text)
     return list(processor.encode(text, out_type=str))
 
 
+@naming_damage
 def normal_form(processor: sentencepiece.SentencePieceProcessor, text: str) -> str:
     return str(processor.normalize(utf8(text)), "utf-8").replace(SPACE, " ").strip(" ")
 
 
 class Subwords(Tokenizer):
+    @naming_damage
     def __init__(self, proto: bytes) -> None:
         self.proto = proto
         self._processor = load_processor(proto)
         self.eos, self.unk = self._processor.eos_id(), self._processor.unk_id()
         if self.eos < 0:
             raise ModelError("the vocabulary has no end-of-sentence token")
+        ids = list(range(self._processor.get_piece_size()))
+        self._pieces: list[str] = list(self._processor.id_to_piece(ids))
+        listed.check_pieces(self._pieces)
 
-    def __len__(self) -> int:
-        return int(self._processor.get_piece_size())
-
-    @cached_property
+    @property
     def pieces(self) -> list[str]:
-        return list(self._processor.id_to_piece(list(range(len(self)))))
+        return self._pieces
 
+    @naming_damage
     def encode(self, text: str) -> list[int]:
         return [*self._processor.encode(utf8(text)), self.eos]
 
+    @naming_damage
     def encode_many(self, lines: Sequence[str], threads: int = 1) -> list[list[int]]:
         encoded = [utf8(line) for line in lines]
         return list(self._processor.encode(encoded, add_eos=True, num_threads=threads))
 
+    @naming_damage
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode(ids)) if ids else ""
 
+    @naming_damage
     def tokens(self, text: str) -> list[str]:
         """A character spelt in bytes is written at its last byte, and the others are empty."""
         decoder = codecs.getincrementaldecoder("utf-8")()

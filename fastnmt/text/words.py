@@ -14,7 +14,13 @@ from itertools import chain, groupby
 from fastnmt.text import listed
 from fastnmt.text.base import EOS, SPACE, UNK, Tokenizer, utf8
 from fastnmt.text.normalization import normalize
-from fastnmt.text.subwords import CONTROL_BYTES, load_processor, normal_form, split_pieces
+from fastnmt.text.subwords import (
+    CONTROL_BYTES,
+    load_processor,
+    naming_damage,
+    normal_form,
+    split_pieces,
+)
 
 
 @cache
@@ -108,6 +114,7 @@ class ListedSubwords(_Listed):
     def _split(self, text: str) -> list[str]:
         return split_pieces(self._processor, text)
 
+    @naming_damage
     def decode(self, ids: Sequence[int]) -> str:
         pieces = [self._pieces[i] for i in ids if i != self.eos]
         return str(self._processor.decode_pieces(pieces)) if pieces else ""

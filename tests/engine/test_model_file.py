@@ -8,16 +8,13 @@ from fastnmt import ModelError, Translator, _native
 from fastnmt.export.model_file import ModelFile
 from fastnmt.export.pytorch import export_model
 from fastnmt.stored import BUILT_IN
+from tests.engine.hostile import load
 from tests.support import ISAS, tiny_model
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.safetensors"
-
-
-def load(path, **options):
-    return _native.Engine(_native.ModelReader(str(path)), **options)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +24,7 @@ def load(path, **options):
         (lambda data: b"version https://git-lfs.github.com/spec/v1", "not a fastnmt model"),
         (lambda data: data[:100], "truncated"),
         (lambda data: data[:-1], "truncated"),
-        (lambda data: data + b"\n", "checksum"),
+        (lambda data: data + b"\n", "its tensors end after"),
         (lambda data: data[:99_999] + bytes([data[99_999] ^ 1]) + data[100_000:], "checksum"),
         (lambda data: data.replace(b"tanh", b"relu", 1), "checksum"),
         (lambda data: safetensors.numpy.save({"a": np.zeros(3)}), "safetensors file, but not"),

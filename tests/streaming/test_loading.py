@@ -82,7 +82,7 @@ def rewritten(path, change):
         (lambda net, ops, t: t.update({"2.constants": -t["2.constants"]}), "epsilon is negative"),
         (lambda net, ops, t: t.update({"0.bias": t["0.bias"] + np.inf}), "NaN or infinity"),
         (lambda net, ops, t: t.update({"0.weight": t["0.weight"].view(np.int32)}), "type I32"),
-        (lambda net, ops, t: t.update({"0.weight": np.ones((70_000, 40), np.int8)}), "65536"),
+        (lambda net, ops, t: t.update({"0.weight": np.ones((70_000, 40), "f")}), "65536"),
     ],
 )
 def test_a_network_that_does_not_fit_is_refused(path, change, message):
