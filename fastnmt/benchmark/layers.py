@@ -18,6 +18,7 @@ from fastnmt.benchmark.rivals.entry import Entry, gather
 from fastnmt.benchmark.shapes import Shape, check_cell
 from fastnmt.benchmark.timing import race, settle
 from fastnmt.errors import InputError
+from fastnmt.extras import install_command
 
 Rival = Callable[[Problem, str, int], Iterator[Entry]]
 
@@ -118,7 +119,7 @@ class Contest:
             raise InputError("--against has the same file name and function twice")
         self._rivals += [custom.entries for custom in customs]
         if not self._rivals:
-            raise InputError(f"this needs {', '.join(self.missing)}: pip install 'fastnmt[bench]'")
+            raise InputError(f"this needs {', '.join(self.missing)}: {install_command('bench')}")
         self.peaks = self._measure_peaks()  # Multiply-adds a second, by precision.
 
     def headline(self) -> str:

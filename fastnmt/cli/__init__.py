@@ -8,6 +8,7 @@ import fastnmt
 from fastnmt.cli import bench, evaluate, language_model, models, train, translate
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
+from fastnmt.extras import install_command
 
 # The extra that installs each optional module.
 _EXTRAS = {"torch": "torch", "yaml": "torch", "sacrebleu": "evaluate", "matplotlib": "bench"}
@@ -52,5 +53,5 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if (package := str(error.name).partition(".")[0]) not in _EXTRAS:
             raise
-        report(f"error: this needs {package}: pip install 'fastnmt[{_EXTRAS[package]}]'")
+        report(f"error: this needs {package}: {install_command(_EXTRAS[package])}")
     raise SystemExit(1)

@@ -12,6 +12,7 @@ import typer
 from fastnmt.cli import options
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
+from fastnmt.extras import install_command
 from fastnmt.text.corpus import read_lines
 from fastnmt.translator import Translator
 
@@ -188,7 +189,7 @@ def _compare(
 
         chart.check_path(plot)
     if contest.missing:
-        report(f"not installed: {', '.join(contest.missing)}. pip install 'fastnmt[bench]'")
+        report(f"not installed: {', '.join(contest.missing)}. {install_command('bench')}")
     comparisons = []
     for number, shape in enumerate(shapes, 1):
         if len(shapes) > 1:  # A progress bar's thread would disturb the timing.

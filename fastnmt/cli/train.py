@@ -16,6 +16,7 @@ import typer
 from fastnmt.cli import options
 from fastnmt.cli.console import progress_bar, report
 from fastnmt.errors import InputError
+from fastnmt.extras import install_command
 from fastnmt.stored import BUILT_IN
 from fastnmt.text.corpus import Corpus
 
@@ -62,7 +63,7 @@ def train(
 
     for module in ("torch", "sacrebleu", "matplotlib", "filelock"):
         if not importlib.util.find_spec(module):
-            raise InputError(f"training needs {module}: pip install 'fastnmt[train]'")
+            raise InputError(f"training needs {module}: {install_command('train')}")
 
     from fastnmt.training import trainer, values, workers
     from fastnmt.training.settings import DEFAULT_PRESET

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fastnmt.errors import InputError, LayerError
+from fastnmt.extras import install_command
 from fastnmt.ops.dispatch import is_transformed
 
 NAMES = ("reference", "cpu", "triton", "cuda")
@@ -64,7 +65,7 @@ def _triton_obstacle(device: torch.device) -> str | None:
 @functools.cache
 def _find_obstacle(device: torch.device) -> str | None:
     if importlib.util.find_spec("triton") is None:
-        return "needs Triton: pip install 'fastnmt[gpu]'"
+        return f"needs Triton: {install_command('gpu')}"
     from fastnmt.kernels.tiles import INTERPRETED
 
     if INTERPRETED.value:

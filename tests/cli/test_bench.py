@@ -7,6 +7,7 @@ import torch
 
 from fastnmt.benchmark import layers, timing
 from fastnmt.cli import main
+from fastnmt.extras import install_command
 from tests.benchmark import mock_gpu
 from tests.support import run_python
 from tests.text_models import save_text_model
@@ -122,7 +123,7 @@ def test_missing_peers_are_named(run, monkeypatch):
     done = run(f"layer {TINY}")
     assert "not installed: onnxruntime, openvino" in done.err
     assert "OpenVINO" not in done.out
-    assert "pip install 'fastnmt[bench]'" in run("layer --only openvino", status=1).err
+    assert install_command("bench") in run("layer --only openvino", status=1).err
 
 
 def test_chos_gru(run):

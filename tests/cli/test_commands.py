@@ -6,6 +6,7 @@ import pytest
 import sacrebleu
 
 from fastnmt import Translator
+from fastnmt.extras import install_command
 from tests.support import TOY_SIZES, run_cli, toy_pairs
 
 SOURCES = ["I like dogs very much.", "Where is the station?", "It is late. I am tired."]
@@ -90,4 +91,4 @@ def test_a_missing_extra_is_named(tmp_path, module, line, extra):
     command = [sys.executable, "-c", code, *line.split()]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1
-    assert done.stderr.endswith(f"pip install 'fastnmt[{extra}]'\n")
+    assert done.stderr.endswith(f"{install_command(extra)}\n")
