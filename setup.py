@@ -1,6 +1,7 @@
 """Builds the extensions with CMake. The rest of the packaging is in pyproject.toml."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -17,6 +18,8 @@ class CMakeBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
         root, target = Path(__file__).resolve().parent, ext.name.rpartition(".")[2]
         output = Path(self.get_ext_fullpath(ext.name)).resolve().parent
+        # How cibuildwheel asks for a Mac's other processor.
+        processors = ";".join(re.findall(r"-arch (\S+)", os.environ.get("ARCHFLAGS", "")))
         configure = [
             *("cmake", "-S", str(root), "-B", self.build_temp, "-G", "Ninja"),
             "-DFASTNMT_PYTHON=ON",
@@ -24,6 +27,7 @@ class CMakeBuild(build_ext):
             f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={output}",
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
+            *([f"-DCMAKE_OSX_ARCHITECTURES={processors}"] if processors else []),
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]
         for command in (configure, ["cmake", "--build", self.build_temp, "--target", target]):

@@ -6,6 +6,7 @@
 
 #include "csrc/engine/engine.h"
 #include "csrc/engine/model_file.h"
+#include "csrc/engine/network.h"
 #include "kernels/cpu/runtime/dispatch.h"
 #include "kernels/cpu/runtime/grconv.h"
 #include "kernels/cpu/runtime/machine.h"
@@ -148,6 +149,16 @@ void search(const Kernels&, Context&) {
     give(found[0].tokens, Floats{float(found[0].log_prob)});
 }
 
+void stream(const Kernels&, Context&) {
+  ModelFile file(text());
+  const Network network(file);
+  const int frames = number(), streams = number();
+  Floats y(frames * streams * network.outputs()), state(network.state_bytes(streams) / 4 + 1);
+  network.reset(state.data(), streams);
+  network.run(state.data(), streams, take().data(), frames, y.data());
+  give(y);
+}
+
 void sets(const Kernels&, Context&) {
   for (const Kernels* set : runnable_kernels()) give(std::string(set->name));
 }
@@ -162,6 +173,7 @@ int main(int, char** arguments) {
       {"cross_entropy", cross_entropy},
       {"additive_backward", additive_backward},
       {"search", search},
+      {"stream", stream},
       {"sets", sets}};
   Team::with(2, Threads::kOwn, [&](Team& team) {
     Context context{&team};

@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 import torch
 
-from fastnmt import _native
+from fastnmt import _native, save_layers
 from fastnmt.export.model_file import ModelFile
 from fastnmt.export.pytorch import export_model, load_model
 from fastnmt.ops import functional as ops
 from tests.kernels.reference import assert_within, exact, on_grid, random, rounding
 from tests.models.variants import sources_for, variant
 from tests.nn import oracle
+from tests.streaming.support import exactly, frames, randomize, stored
+from tests.streaming.test_values import ACTIVATIONS, CHAINS
 from tests.support import teacher_forcing
 
 
@@ -207,3 +209,30 @@ def test_the_built_in_model_gives_the_same_tokens(arm, translator, precision, tm
     sources = [translator.source_tokenizer.encode(x) for x in ("I like tea.", "Where is he?")]
     tokens, _ = search(arm, path, sources, beam_size=2)
     assert tokens == search_here(path, sources, beam_size=2)
+
+
+def stream(arm, modules, x, folder, precision="fp32"):
+    save_layers(modules, folder / "network.safetensors", precision)
+    [y] = arm("stream", folder / "network.safetensors", *x.shape[:2], x)
+    return y.reshape(*x.shape[:2], -1)
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_streaming_networks(arm, name, tmp_path):
+    modules = randomize(CHAINS[name]())
+    x = frames(20, 3, stored(modules, tmp_path).inputs)
+    expected, _ = exactly(modules, x)
+    np.testing.assert_allclose(stream(arm, modules, x, tmp_path), expected, rtol=0, atol=1e-5)
+    error = stream(arm, modules, x, tmp_path, "int8") - expected
+    assert np.linalg.norm(error) < 0.02 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
+def test_streaming_activations(arm, activation, tmp_path):
+    identity = torch.nn.Linear(37, 37, bias=False)
+    torch.nn.init.eye_(identity.weight)
+    modules = randomize([activation, identity])
+    x = frames(100, 1, 37) * np.geomspace(1e-3, 300, 100, dtype=np.float32)[:, None, None]
+    x[0, 0, 5] = np.nan
+    expected, _ = exactly(modules, x[:, 0])
+    np.testing.assert_allclose(stream(arm, modules, x, tmp_path)[:, 0], expected, 1e-6, 1e-6)
