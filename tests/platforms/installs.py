@@ -1,7 +1,7 @@
 """Installs the last commit as a wheel, an sdist and a git URL, each in a new environment.
 
-It compiles three times and needs a package index, so it is a script and not a test. CMAKE_ARGS applies
-as it does to any install. Only the wheel gets the CUDA module, if nvcc is on the PATH.
+It compiles three times and needs a package index, so it is a script and not a test. CMAKE_ARGS
+applies as it does to any install. Only the wheel gets the CUDA module, if nvcc is on the PATH.
 """
 
 import os
