@@ -1,5 +1,7 @@
 #include "csrc/engine/network_layers.h"
 
+#include <utility>
+
 #include "kernels/cpu/runtime/recurrent.h"
 
 namespace fastnmt {
@@ -88,6 +90,9 @@ class RecurrentLayer : public NetworkLayer {
                                  outputs,
                                  padded_,
                                  gates};
+    // The first sweep takes it along, unless that has one row and the projection more.
+    const ProjectArgs* pending = &projection;
+    if (streams == 1 && rows > 1) kernels_.project(*std::exchange(pending, nullptr), {0, padded_});
     ConstRows before = chunk.state;
     for (int frame = 0; frame < chunk.frames; ++frame) {
       const Rows out = chunk.out.from(frame * streams);
@@ -104,8 +109,9 @@ class RecurrentLayer : public NetworkLayer {
             .state = before,
             .memory = memory,
             .out = to};
-        const bool projects = frame == 0 && stage != Stage::kGruCandidate;
-        sweep_cell(kernels_, projects ? &projection : nullptr, args, {0, padded_}, backwards);
+        const ProjectArgs* first = std::exchange(pending, nullptr);
+        if (streams == 1) return kernels_.row_cell(first, args, backwards);
+        sweep_cell(kernels_, first, args, {0, padded_}, backwards);
       };
       if (cell_ == Cell::kGruResetBefore) {
         const Rows reset = gates.from(0, count * padded_), update = reset.from(0, padded_);

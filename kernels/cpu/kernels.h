@@ -267,6 +267,9 @@ struct Kernels {
   void (*add_rows)(ConstRows x, int rows, int width, float* total);
   void (*project)(const ProjectArgs&, Range units);
   void (*cell)(const CellArgs&, Range units);
+  // Both, for all the units of one row, in packed fp32 or int8, without `copy` or `saved`. The
+  // projection is optional, and keeps only what kGruCandidate needs. `memory` is never null.
+  void (*row_cell)(const ProjectArgs*, const CellArgs&, bool backwards);
   void (*small_layer)(const SmallLayerArgs&);
   void (*cell_backward)(const CellBackwardArgs&);
   void (*grconv)(const GrConvArgs&, Range columns);

@@ -1,32 +1,10 @@
 // Many steps of a layer whose weights fit L1. A step is then a chain of a few hundred cycles, so
 // both products stay in registers. It sums in the order of the other kernels.
 #include "kernels/cpu/gates.h"
+#include "kernels/cpu/row_sums.h"
 
 namespace fastnmt::cpu::FASTNMT_ISA {
 namespace {
-
-// One row's product, for each gate of the panel at `unit`.
-template <int kGates, class Lanes>
-struct Sums {
-  decltype(Lanes{}.get(nullptr)) gates[kGates];
-
-  [[gnu::always_inline]] Sums(const Panels& weight, int unit, const float* x) {
-    const int column = unit / kColumnGrain * kGates * kColumnGrain + unit % kColumnGrain;
-    const float* words = reinterpret_cast<const float*>(weight.words) + column * weight.depth;
-    const int64_t gate_stride = kColumnGrain * weight.depth;
-#pragma GCC unroll 4
-    for (int g = 0; g < kGates; ++g)
-      gates[g] = Lanes{}.get(weight.bias + column + g * kColumnGrain);
-    for (int k = 0; k < weight.depth; ++k, words += kPanelColumns) {
-      const Vec value = splat(x[k]);
-#pragma GCC unroll 4
-      for (int g = 0; g < kGates; ++g)
-        gates[g] = fma(value, Lanes{}.get(words + g * gate_stride), gates[g]);
-    }
-  }
-
-  auto operator()(int gate) const { return gates[gate]; }
-};
 
 // One stage of one row. `from` is what the state's product multiplies.
 template <Stage kStage>
@@ -35,8 +13,8 @@ void take(const SmallLayerArgs& args, const Panels& weight, const float* x, cons
   const auto panel = [&](int unit, auto inner, auto outer) {
     using Lanes = decltype(inner);
     const auto optional = [&](float* values) { return values ? values + unit : nullptr; };
-    const Sums<kStage == Stage::kLstm ? 4 : 3, Lanes> input(args.input, unit, x);
-    const Sums<gates_in(kStage), Lanes> sum(weight, unit, from);
+    const RowSums<kStage == Stage::kLstm ? 4 : 3, Lanes> input(args.input, unit, x);
+    const RowSums<gates_in(kStage), Lanes> sum(weight, unit, from);
     advance<kStage>({row.state + unit, row.memory + unit, row.out + unit, optional(row.copy),
                      optional(row.saved), row.width},
                     input, sum, inner, outer);

@@ -19,6 +19,7 @@ extern const Kernels kKernels = {
     .add_rows = add_rows,
     .project = project,
     .cell = cell,
+    .row_cell = row_cell,
     .small_layer = small_layer,
     .cell_backward = cell_backward,
     .grconv = grconv,

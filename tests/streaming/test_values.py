@@ -27,7 +27,7 @@ CHAINS = {
         nn.Identity(),
         nn.LSTMCell(130, 48),
     ],
-    "narrow": lambda: [nn.GRU(2, 96), nn.GRU(96, 7), nn.LSTM(7, 40)],
+    "narrow": lambda: [nn.GRU(2, 96), nn.GRU(96, 7), nn.LSTM(7, 40), nn.GRU(40, 20)],
     "deep": lambda: [nn.Linear(600, 300), nn.GRU(300, 33)],
     "stateless": lambda: [nn.GELU(), nn.Linear(40, 7, bias=False), nn.LayerNorm(7, bias=False)],
 }  # fmt: skip
