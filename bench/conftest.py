@@ -32,6 +32,12 @@ def race(benchmark):
 
 
 @pytest.fixture
+def once(benchmark):
+    """The rivals take their own turns, so pytest-benchmark sees only the whole."""
+    return lambda function: benchmark.pedantic(function, rounds=1)
+
+
+@pytest.fixture
 def figure(request):
     """Records a figure. The benchmark fails at its end if any missed its target."""
     missed = []

@@ -26,12 +26,6 @@ modes = pytest.mark.parametrize("mode", ["frozen", "live", "backward"])
 
 
 @pytest.fixture
-def once(benchmark):
-    """The rivals take their own turns, so pytest-benchmark sees only the whole."""
-    return lambda function: benchmark.pedantic(function, rounds=1)
-
-
-@pytest.fixture
 def run_suite(once):
     def run_suite(contest):
         if contest.missing:

@@ -35,6 +35,7 @@ template <Stage kStage>
   for (int done = 0; done < end; done += kPanelColumns)
     panel(backwards ? end - kPanelColumns - done : done, TwinLanes{}, TwinLanes{});
   if (left > kLanes) return panel(end, TwinLanes{}, TwinLanes<FirstLanes>{{left - kLanes}});
+  if (left == kLanes) return panel(end, AllLanes{}, AllLanes{});
   if (left) panel(end, AllLanes{}, FirstLanes{left});
 }
 

@@ -11,6 +11,7 @@ from torch.nn.utils import parametrizations, prune
 import fastnmt
 from fastnmt import InputError, ModelError
 from tests.streaming.support import exactly, frames, stored
+from tests.support import ROOT
 
 
 class Residual(nn.Linear):
@@ -79,6 +80,13 @@ def test_what_cannot_stream_is_refused_by_name(tmp_path, module, message):
 def test_a_chain_needs_a_width(tmp_path, modules):
     with pytest.raises(ModelError, match="without a GRU, LSTM, Linear or LayerNorm"):
         stored(modules, tmp_path)
+
+
+def test_the_guides_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guide, names = (ROOT / "docs/streaming.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], names)
+    assert names["y"].shape == (1, 8, 257)
 
 
 def test_another_precision_is_refused(tmp_path):
