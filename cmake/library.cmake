@@ -2,6 +2,9 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+# The version is read from there.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS fastnmt/__init__.py)
+
 file(GLOB capi_sources CONFIGURE_DEPENDS csrc/capi/*.cpp)
 add_library(fastnmt SHARED ${capi_sources})
 add_library(fastnmt::fastnmt ALIAS fastnmt)
