@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdarg>
 #include <cstdio>
 #include <filesystem>
@@ -25,6 +26,8 @@ void open_named(std::string name, const Source& source, const UseFile& use) try 
   ModelFile file(source);
   use(file);
 } catch (const ModelError& error) {
+  // Opening a file allocates, and the C library reports that failure as it does the file's own.
+  if (std::strcmp(error.what(), std::strerror(ENOMEM)) == 0) throw std::bad_alloc();
   if (name.size() > kLongestName) {
     name = "..." +
            std::string(std::find_if_not(name.end() - kLongestName, name.end(), continues_character),

@@ -59,7 +59,7 @@ def test_dlclose_while_the_pool_is_alive(library):
 
 @unsanitized
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="stands in for glibc's allocator")
-@pytest.mark.parametrize("case", ["on_workers", "while_the_pool_starts"])
+@pytest.mark.parametrize("case", ["while_loading", "on_workers", "while_the_pool_starts"])
 def test_out_of_memory(library, tmp_path, case):
     load_engine(tiny_model("cgru"), tmp_path)
     library.passes("no_memory.c", case, tmp_path / "tiny.safetensors")
