@@ -1,5 +1,6 @@
 """Streaming networks on one thread, beside the fastest way to stream with ONNX Runtime."""
 
+import resource
 import time
 from functools import partial
 
@@ -16,7 +17,7 @@ from fastnmt.benchmark.shapes import Shape
 from fastnmt.benchmark.timing import Stopwatch, no_collection, race
 
 ROUNDS = 5
-TURNS, STEPS_IN_A_TURN, WARM_UP = 50, 2000, 100
+STEPS, BURSTS_IN_A_TURN, BURST, WARM_UP = 50_000, 20, 40, 5
 
 precisions = pytest.mark.parametrize("precision", ["fp32", "int8"])
 sizes = pytest.mark.parametrize("sizes", [(256, 256), (1, 32)], ids=str)
@@ -62,22 +63,32 @@ def contest(path, shape, precision, bins=0):
 
 
 def medians(steps, rounds=ROUNDS):
-    watches = [Stopwatch(step) for step, _ in steps]
+    """By the thread's own clock, since all work on the calling thread."""
+    watches = [Stopwatch(step, device_clock=time.thread_time) for step, _ in steps]
     race(watches, rounds)
     return [1e6 * watch.median for watch in watches]
 
 
+def preemptions():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+
+
+def burst(step):
+    """Each call's microseconds, with the clock's own in them. None if it lost its core."""
+    clock, stamps, before = time.perf_counter_ns, [0] * (WARM_UP + BURST + 1), preemptions()
+    for i in range(len(stamps)):
+        step()
+        stamps[i] = clock()
+    return np.diff(stamps[WARM_UP:]) / 1000 if preemptions() == before else None
+
+
 def latencies(steps):
-    """Each call's microseconds, with the clock's own in them. The rivals take turns."""
-    clock, samples = time.perf_counter_ns, [[] for _ in steps]
+    """The rivals take turns. On a busy machine, every tail would be the scheduler's time slice."""
+    samples = [[] for _ in steps]
     with no_collection():
-        for _ in range(TURNS):
+        while min(map(len, samples)) * BURST < STEPS:
             for (step, _), own in zip(steps, samples, strict=True):
-                stamps = [0] * (WARM_UP + STEPS_IN_A_TURN + 1)
-                for i in range(len(stamps)):
-                    step()
-                    stamps[i] = clock()
-                own.append(np.diff(stamps[WARM_UP:]) / 1000)
+                own += [x for _ in range(BURSTS_IN_A_TURN) if (x := burst(step)) is not None]
     return [np.concatenate(own) for own in samples]
 
 
