@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from fastnmt import _native
+from fastnmt import _native, cuda
 from fastnmt.errors import InputError, ModelError, TooLongError
 from fastnmt.stored import ModelPath, locate, open_model
 from fastnmt.text.tokenizer import Tokenizer, read_tokenizers
@@ -35,14 +35,12 @@ class Loaded:
     def __init__(
         self, model: Models, device: str, precision: str | None, threads: int | None
     ) -> None:
-        if str(device) != "cpu":
-            raise InputError(f"device is {device!r}; the engine runs only on 'cpu'")
         models = [model] if model is None or isinstance(model, str | os.PathLike) else list(model)
         if not models:
             raise InputError("the list of models is empty")
         self.paths = [locate(one) for one in models]
         self.path = self.paths[0]
-        members = [self._load(path, precision, threads) for path in self.paths]
+        members = [self._load(path, str(device), precision, threads) for path in self.paths]
         self.about, self.target_tokenizer = members[0].about, members[0].target
         for path, member in zip(self.paths[1:], members[1:], strict=True):
             if member.target.pieces != self.target_tokenizer.pieces:
@@ -62,11 +60,15 @@ class Loaded:
             [member.engine for member in members],
             [protos.index(member.source.proto) for member in members],
         )
+        self.engine.reserve()
         self._target = Reader(self.target_tokenizer, self.engine.most_target_tokens)
 
-    def _load(self, path: ModelPath, precision: str | None, threads: int | None) -> _Member:
+    def _load(
+        self, path: ModelPath, device: str, precision: str | None, threads: int | None
+    ) -> _Member:
+        kernels = cuda.prepare() if device.startswith("cuda") else b""
         with open_model(path) as file:
-            engine = _native.Engine(file, precision, threads)
+            engine = _native.Engine(file, precision, threads, "", device, kernels)
             if bool(engine.source_vocabulary) != self._READS_SOURCE:
                 raise ModelError(self._WRONG_KIND)
             source, target = read_tokenizers(file, engine)
@@ -74,8 +76,9 @@ class Loaded:
 
     def __repr__(self) -> str:
         model = [str(path) for path in self.paths] if self.paths[1:] else str(self.path)
-        precision, threads = self.engine.precision, self.engine.threads
-        return f"{type(self).__name__}({model!r}, {precision=}, {threads=})"
+        device, precision, threads = self.engine.device, self.engine.precision, self.engine.threads
+        where = f"{threads=}" if device == "cpu" else f"{device=}"
+        return f"{type(self).__name__}({model!r}, {precision=}, {where})"
 
     def _encode_prefixes(self, prefixes: list[str], max_length: int) -> list[list[int]]:
         limit = self._target.limit

@@ -14,13 +14,14 @@ from fastnmt.translation import Translation, Untokenized
 
 
 class Translator(Loaded):
-    """A loaded model. Threads may share one, and it keeps working after a fork.
+    """A loaded model. Threads may share one, and on the CPU it keeps working after a fork.
 
     Args:
         model: a model file or a training run's folder; None is the built-in English-French model.
             A list of them is an ensemble.
-        device: "cpu".
-        precision: "fp32" or "int8"; None is as stored.
+        device: "cpu", "cuda" or "cuda:N".
+        precision: "fp32" or "int8", where None is as stored; on a GPU, "fp32" (for None too),
+            "fp16" or "bf16".
         threads: the most that one call uses; None is every core that the process may use.
     """
 

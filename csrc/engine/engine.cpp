@@ -77,7 +77,8 @@ Engine::Engine(ModelFile& file, const EngineOptions& options)
     : threads_(check_range("threads",
                            options.threads.value_or(std::min(cpu::usable_cores(), kMostThreads)), 1,
                            kMostThreads)) {
-  add(load_on_cpu(file, options, threads_), 0);
+  add(options.device == "cpu" ? load_on_cpu(file, options, threads_) : load_on_cuda(file, options),
+      0);
   assemble();
 }
 

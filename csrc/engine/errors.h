@@ -1,5 +1,6 @@
 #pragma once
 
+#include <locale>
 #include <sstream>
 #include <stdexcept>
 
@@ -23,6 +24,7 @@ struct DeviceError : std::runtime_error {
 template <class Error = ModelError, class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   std::ostringstream message;
+  message.imbue(std::locale::classic());  // A host's own would group the digits of ids.
   (message << ... << parts);
   throw Error(message.str());
 }

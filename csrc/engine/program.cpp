@@ -354,4 +354,13 @@ Program::Program(const ModelFile& file) {
   check_cost(file, *this);
 }
 
+std::vector<int32_t> read_spellings(const Node& embed, ModelFile& file) {
+  if (embed.bias.empty()) return {};
+  std::vector<int32_t> ids = file.read_integers(embed.bias);
+  const int alphabet = file.shape(embed.weight)[0];
+  for (const int32_t id : ids)
+    if (id < 0 || id >= alphabet) fail(embed.bias, " holds an id outside its alphabet");
+  return ids;
+}
+
 }  // namespace fastnmt

@@ -105,4 +105,7 @@ struct Program {
   std::vector<int32_t> suppressed;
 };
 
+// An `embed`'s, checked against its table. Empty if it has none.
+std::vector<int32_t> read_spellings(const Node& embed, ModelFile& file);
+
 }  // namespace fastnmt

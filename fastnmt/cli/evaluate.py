@@ -23,13 +23,14 @@ def score(
     pairs: options.Pairs = None,
     model: options.Models = None,
     output: options.Output = None,
-    precision: options.Precision = None,
+    device: options.Device = "cpu",
+    precision: options.DevicePrecision = None,
     threads: options.Threads = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Print log p(target | source) for each line."""
     sources, targets = options.read_parallel(source, target, pairs, encoding)
-    translator = Translator(model or None, precision=precision, threads=threads)
+    translator = Translator(model or None, device, precision, threads)
     refuse_overwriting(output, *translator.paths, source, target, pairs)
     skipped = False
     with writing(output) as write, progress_bar("Scoring", len(sources)) as show:
@@ -77,7 +78,8 @@ def evaluate(
             help="BLEU's: 13a, zh, intl, char or none.", show_default="13a; zh for Chinese"
         ),
     ] = None,
-    precision: options.Precision = None,
+    device: options.Device = "cpu",
+    precision: options.DevicePrecision = None,
     threads: options.Threads = None,
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
@@ -101,7 +103,7 @@ def evaluate(
     lines = files[next(path for path in (hypothesis, source, pairs) if path)]
     skipped = False
     if not hypothesis:
-        translator = Translator(model or None, precision=precision, threads=threads)
+        translator = Translator(model or None, device, precision, threads)
         job = Job(translator, beam_size, length_penalty, options.decoding(context))
         refuse_overwriting(output, *translator.paths, dictionary, *files)
         with writing(output) as write, progress_bar("Translating", len(lines)) as show:

@@ -29,14 +29,15 @@ def perplexity(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Keep each line's log-probability here.")
     ] = None,
-    precision: options.Precision = None,
+    device: options.Device = "cpu",
+    precision: options.DevicePrecision = None,
     threads: options.Threads = None,
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
     """Print a language model's perplexity on TEXT, a file or standard input."""
     lines, total = options.read_text(text, input_path, encoding)
-    loaded = LanguageModel(model, precision=precision, threads=threads)
+    loaded = LanguageModel(model, device, precision, threads)
     refuse_overwriting(output, *loaded.paths, None if text else input_path or 0)
     done, counted, tokens, log_prob, skipped = 0, 0, 0, 0.0, False
     with writing(output) as write, progress_bar("Scoring", total) as show:
@@ -73,11 +74,12 @@ def sample(
     min_length: options.MinLength = 0,
     max_length: Annotated[int, typer.Option(help="The most tokens, with the EOS.")] = MAX_LENGTH,
     no_repeat_ngram: options.NoRepeatNgram = 0,
-    precision: options.Precision = None,
+    device: options.Device = "cpu",
+    precision: options.DevicePrecision = None,
     threads: options.Threads = None,
 ) -> None:
     """Draw lines of text from a language model."""
-    loaded = LanguageModel(model, precision=precision, threads=threads)
+    loaded = LanguageModel(model, device, precision, threads)
     refuse_overwriting(output, *loaded.paths)
     stopped = 0
     with writing(output) as write, progress_bar("Sampling", count, wanted=bool(output)) as show:

@@ -35,6 +35,15 @@ Output = Annotated[
 Precision = Annotated[
     str | None, typer.Option(help="fp32 or int8.", metavar="P", show_default="as stored")
 ]
+DevicePrecision = Annotated[
+    str | None,
+    typer.Option(
+        help="fp32 or int8; on cuda, fp32, fp16 or bf16.",
+        metavar="P",
+        show_default="as stored; on cuda, fp32",
+    ),
+]
+Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, typer.Option(help="CPU threads.", show_default="all usable cores")]
 Encoding = Annotated[str, typer.Option(help="Of the input. Output is always UTF-8.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -52,7 +52,8 @@ def translate(
     top_k: options.TopK = 0,
     seed: options.Seed = None,
     split: Annotated[bool, typer.Option(help="Split each line into sentences.")] = True,
-    precision: options.Precision = None,
+    device: options.Device = "cpu",
+    precision: options.DevicePrecision = None,
     threads: options.Threads = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
@@ -60,7 +61,7 @@ def translate(
     if prefix and prefix_file:
         raise InputError("give either --prefix or --prefix-file, not both")
     lines, total = options.read_text(text, input_path, encoding)
-    translator = Translator(model or None, precision=precision, threads=threads)
+    translator = Translator(model or None, device, precision, threads)
     inputs = None if text else input_path or 0, prefix_file, dictionary
     refuse_overwriting(output, *translator.paths, *inputs)
     job = Job(

@@ -2,17 +2,26 @@
 
 import ctypes
 import functools
-import importlib.util
 
 import torch
 from torch import Tensor
 
+from fastnmt import cuda
 from fastnmt.errors import InputError
 from fastnmt.ops import dispatch
 from fastnmt.ops.recurrent_reference import Result
 
-_POINTERS = "gates", "weight", "bias", "lengths", "resets", "states", "scratch", "out"
-_NUMBERS = "steps", "batch", "size", "out_stride", "reverse", "reset_after", "device"
+_POINTERS = "gates", "weight", "bias", "lengths", "resets", "states", "scratch", "out", "starts"
+_NUMBERS = (
+    "steps",
+    "batch",
+    "size",
+    "gates_stride",
+    "out_stride",
+    "reverse",
+    "reset_after",
+    "device",
+)
 
 
 class _Call(ctypes.Structure):
@@ -30,10 +39,7 @@ def _library_for(device: torch.device) -> ctypes.CDLL:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    spec = importlib.util.find_spec("fastnmt._cuda")
-    if spec is None:
-        raise InputError("fastnmt was built without CUDA; install it again with nvcc on the PATH")
-    return ctypes.CDLL(spec.origin)
+    return ctypes.CDLL(cuda.module_path())
 
 
 def recurrence(
@@ -61,10 +67,19 @@ def recurrence(
     with torch.cuda.device(gates.get_device()):
         for i in range(directions):
             own = gates[i], weight[i], bias if bias is None else bias[i]
-            tensors = *own, lengths, resets, states[i], scratch, out[:, :, i]
+            tensors = *own, lengths, resets, states[i], scratch, out[:, :, i], None
             call = _Call(
                 *(x if x is None else x.data_ptr() for x in tensors),
-                *(steps, batch, size, directions * size, i, cell == "gru", gates.get_device()),
+                *(
+                    steps,
+                    batch,
+                    size,
+                    3 * size,
+                    directions * size,
+                    i,
+                    cell == "gru",
+                    gates.get_device(),
+                ),
             )
             if error := launch(ctypes.byref(call), ctypes.c_void_p(stream)):
                 raise InputError(f"the cuda backend cannot run this layer: {error.decode()}")

@@ -4,32 +4,21 @@
 // each step, a block copies the state to shared memory and its warps sum their lanes' products. The
 // blocks then meet, because each needs every unit's new state. All numbers are fp32.
 #include <cooperative_groups.h>
-#include <cuda_runtime.h>
 
-#include <cstdint>
-
-#include "kernels/cuda/persistent_gru.h"
+#include "kernels/cuda/common.h"
 
 namespace fastnmt::cuda {
-
-extern __shared__ float4 shared_memory[];
-
 namespace {
 
-constexpr int kLanes = 32, kWarps = 8, kThreads = kLanes * kWarps;
 constexpr int kChunk = 4 * kLanes;  // Inputs that a warp multiplies at once.
-constexpr int kTileRows = 16;
-constexpr int kMostChunks = 8;
-
-__device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+constexpr int kStateRows = 16;
+constexpr int kMostChunks = kLargestPersistentGru / kChunk;
 
 template <int kChunks>
 class Warp {
  public:
   __device__ explicit Warp(const GruCall& call)
-      : call_(call),
-        lane_(threadIdx.x % kLanes),
-        unit_(blockIdx.x * kWarps + threadIdx.x / kLanes) {
+      : call_(call), lane_(lane()), unit_(blockIdx.x * kWarps + warp()) {
 #pragma unroll
     for (int gate = 0; gate < 3; ++gate) {
       const int output = gate * call.size + unit_;
@@ -54,7 +43,8 @@ class Warp {
     const auto finish = [&](int row, float h, float z, float n) {
       const bool real = step_ < length(row);
       after[place(row)] = real ? n + z * (h - n) : h;
-      call_.out[token(row) * call_.out_stride + unit_] = real ? after[place(row)] : 0;
+      if (real || !call_.starts)
+        call_.out[token(row) * call_.out_stride + unit_] = real ? after[place(row)] : 0;
     };
 
     if constexpr (kResetAfter) {
@@ -75,9 +65,12 @@ class Warp {
   }
 
  private:
-  __device__ int64_t token(int row) const { return int64_t{step_} * call_.batch + row; }
+  __device__ int64_t token(int row) const {
+    return call_.starts ? call_.starts[row] + step_ : int64_t{step_} * call_.batch + row;
+  }
   __device__ int64_t place(int row) const { return int64_t{row} * call_.size + unit_; }
   __device__ int64_t length(int row) const {
+    if (call_.starts) return call_.starts[row + 1] - call_.starts[row];
     return call_.lengths && call_.lengths[row] < call_.steps ? call_.lengths[row] : call_.steps;
   }
 
@@ -97,13 +90,16 @@ class Warp {
   template <int kFirst, int kEnd, class Use>
   __device__ void multiply(const float* state, Use use) {
     constexpr int kWidth = kChunks * kChunk;
-    for (int first = 0; first < call_.batch; first += kTileRows) {
-      const int rows = min(kTileRows, call_.batch - first);
+    for (int first = 0; first < call_.batch; first += kStateRows) {
+      const int rows = min(kStateRows, call_.batch - first);
       const bool owns_row = lane_ < rows && unit_ < call_.size;
+      const bool has_token = owns_row && (!call_.starts || step_ < length(first + lane_));
       float x[3] = {}, sums[3] = {};
 #pragma unroll
       for (int gate = kFirst; gate < kEnd; ++gate)
-        if (owns_row) x[gate] = call_.gates[(token(first + lane_) * 3 + gate) * call_.size + unit_];
+        if (has_token)
+          x[gate] =
+              call_.gates[token(first + lane_) * call_.gates_stride + gate * call_.size + unit_];
 
       if (first > 0) __syncthreads();
       for (int row = 0; row < rows; ++row) {
@@ -117,22 +113,20 @@ class Warp {
       __syncthreads();
 
       for (int row = 0; row < rows; ++row) {
-        float parts[3] = {};
+        float partial[3] = {};
 #pragma unroll
         for (int chunk = 0; chunk < kChunks; ++chunk) {
           const float4 h = shared_memory[(row * kChunks + chunk) * kLanes + lane_];
 #pragma unroll
           for (int gate = kFirst; gate < kEnd; ++gate) {
             const float4 w = weights_[gate][chunk];
-            parts[gate] += w.x * h.x + w.y * h.y + w.z * h.z + w.w * h.w;
+            partial[gate] += w.x * h.x + w.y * h.y + w.z * h.z + w.w * h.w;
           }
         }
 #pragma unroll
         for (int gate = kFirst; gate < kEnd; ++gate) {
-#pragma unroll
-          for (int distance = kLanes / 2; distance > 0; distance /= 2)
-            parts[gate] += __shfl_xor_sync(0xFFFFFFFF, parts[gate], distance);
-          if (lane_ == row) sums[gate] = parts[gate] + bias_[gate];
+          const float sum = across_warp<Sum>(partial[gate]);
+          if (lane_ == row) sums[gate] = sum + bias_[gate];
         }
       }
       if (owns_row) use(first + lane_, x, sums);
@@ -151,8 +145,8 @@ static_assert(kMostChunks * kChunk <= 4 * kThreads, "A block copies a row in one
 
 template <int kChunks, bool kResetAfter>
 __global__ void __launch_bounds__(kThreads, 1) persistent_gru(const GruCall call) {
-  Warp<kChunks> warp(call);
-  for (int turn = 0; turn < call.steps; ++turn) warp.template take<kResetAfter>(turn);
+  Warp<kChunks> own(call);
+  for (int turn = 0; turn < call.steps; ++turn) own.template take<kResetAfter>(turn);
 }
 
 const char* describe(cudaError_t error) {
@@ -164,14 +158,14 @@ const char* describe(cudaError_t error) {
 }
 
 template <int kChunks = 1>
-const char* launch(GruCall call, cudaStream_t stream) {
+const char* launch_gru(GruCall call, cudaStream_t stream) {
   if (call.size > kChunks * kChunk) {
-    if constexpr (kChunks < kMostChunks) return launch<2 * kChunks>(call, stream);
+    if constexpr (kChunks < kMostChunks) return launch_gru<2 * kChunks>(call, stream);
     return "its hidden_size is above 1,024";
   }
   const auto kernel =
       call.reset_after ? persistent_gru<kChunks, true> : persistent_gru<kChunks, false>;
-  constexpr int kBytes = kTileRows * kChunks * kChunk * sizeof(float);
+  constexpr int kBytes = kStateRows * kChunks * kChunk * sizeof(float);
   if (const char* error = describe(
           cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes)))
     return error;
@@ -186,5 +180,5 @@ const char* launch(GruCall call, cudaStream_t stream) {
 const char* fastnmt_cuda_gru(const GruCall* call, void* stream) {
   using namespace fastnmt::cuda;
   if (const char* error = describe(cudaSetDevice(call->device))) return error;
-  return launch(*call, static_cast<cudaStream_t>(stream));
+  return launch_gru(*call, static_cast<cudaStream_t>(stream));
 }

@@ -1,7 +1,10 @@
 import pytest
 import torch
 
+from fastnmt import cuda
 from fastnmt.ops import backends
+from tests.gpu import host
+from tests.gpu.support import HAS_GPU
 
 
 @pytest.fixture(autouse=True)
@@ -19,3 +22,29 @@ def triton():
     pytest.importorskip("triton")
     with backends.forced("triton"):
         yield
+
+
+@pytest.fixture(scope="session")
+def shim_runtime(tmp_path_factory):
+    return host.build_runtime(tmp_path_factory.mktemp("shim"))
+
+
+@pytest.fixture(scope="session")
+def _host_library(tmp_path_factory, shim_runtime):
+    return host.Library(tmp_path_factory.mktemp("shim"), shim_runtime)
+
+
+@pytest.fixture
+def shim(_host_library):
+    yield _host_library
+    _host_library.reset()
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """Makes device="cuda" work. Gives the shim that stands in, or None on a GPU."""
+    if HAS_GPU:
+        return None
+    library = request.getfixturevalue("shim")
+    monkeypatch.setattr(cuda, "prepare", lambda: library.path.encode())
+    return library

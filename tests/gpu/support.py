@@ -11,6 +11,7 @@ from tests.nn.oracle import assert_near, loop, results_and_gradients
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+on_the_host = pytest.mark.skipif(HAS_GPU, reason="tests the host shim")
 
 # Of each tensor's largest value: in 16 bits, a few units in the last place.
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 4 * 2**-10, torch.bfloat16: 4 * 2**-7}

@@ -7,9 +7,14 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+import fastnmt
+from fastnmt import cuda
+from tests.gpu.host import KERNELS, joined
+from tests.gpu.support import HAS_GPU
 from tests.support import ROOT
 
 CAPABILITIES = [80, 90]
@@ -44,13 +49,67 @@ def test_triton(triton_kernels, capability):
         assert kernel["STACK"] == 0, kernel
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-@pytest.mark.parametrize("capability", CAPABILITIES)
-@pytest.mark.parametrize(
-    "source", sorted((ROOT / "kernels/cuda").glob("*.cu")), ids=lambda p: p.name
-)
-def test_cuda_spills_nothing(tmp_path, source, capability):
-    options = f"-arch=sm_{capability}", "-std=c++17", "-Werror=all-warnings", "-Xptxas=-v", "-cubin"
-    command = ["nvcc", *options, f"-I{ROOT}", source, "-o", tmp_path / "cubin"]
-    report = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+@pytest.fixture(scope="module")
+def cuda_module(tmp_path_factory):
+    """The library, and what the assembler says of its kernels."""
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    folder = tmp_path_factory.mktemp("cuda")
+    (folder / "all.cu").write_text(joined(KERNELS.glob("*.cu")))
+    targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in CAPABILITIES]
+    options = "-std=c++17", "-Werror=all-warnings", "-Xptxas=-v", "-shared", "-Xcompiler=-fPIC"
+    command = ["nvcc", *targets, *options, f"-I{ROOT}", "all.cu", "-o", "module.so"]
+    report = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True, cwd=folder)
+    return str(folder / "module.so"), report
+
+
+def test_cuda_spills_nothing(cuda_module):
+    _, report = cuda_module
+    assert set(re.findall(r"for 'sm_(\d+)'", report)) == set(map(str, CAPABILITIES))
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
+def test_the_real_module_says_that_there_is_no_gpu(cuda_module, monkeypatch):
+    monkeypatch.setattr(cuda, "module_path", lambda: cuda_module[0])
+    with pytest.raises(fastnmt.DeviceError, match=r"opening the GPU failed on cuda:0: .*CUDA"):
+        fastnmt.Translator(device="cuda")
+
+
+DECLARATIONS = """
+#include <cublas_v2.h>
+#include <type_traits>
+#include "kernels/cuda/cublas.h"
+using namespace fastnmt::cuda::blas;
+
+template <class T>
+using Plain = std::conditional_t<std::is_enum_v<T> && sizeof(T) == sizeof(int), int, T>;
+template <class Result, class... Arguments>
+auto plain(Result (*)(Arguments...)) -> Plain<Result> (*)(Plain<Arguments>...);
+#define SAME(ours, theirs) static_assert(std::is_same_v<ours*, decltype(plain(theirs))>)
+SAME(Create, cublasCreate_v2);
+SAME(Destroy, cublasDestroy_v2);
+SAME(SetStream, cublasSetStream_v2);
+SAME(SetWorkspace, cublasSetWorkspace_v2);
+SAME(GetStatusString, cublasGetStatusString);
+
+// C++ callers get a second cublasGemmEx, so its last two types pick the exported one.
+using Type = cudaDataType;
+using Exported = cublasStatus_t (*)(Handle, cublasOperation_t, cublasOperation_t, int, int, int,
+    const void*, const void*, Type, int, const void*, Type, int, const void*, void*, Type, int,
+    cublasComputeType_t, cublasGemmAlgo_t);
+SAME(GemmEx, static_cast<Exported>(cublasGemmEx));
+static_assert(kAsItIs == CUBLAS_OP_N && kTransposed == CUBLAS_OP_T);
+static_assert(kSumInFp32 == CUBLAS_COMPUTE_32F && kDefaultAlgorithm == CUBLAS_GEMM_DEFAULT);
+"""
+
+
+def test_our_cublas_declarations_are_nvidias(tmp_path):
+    folders = [Path(folder, "nvidia") for folder in sys.path] + [Path("/usr/local")]
+    headers = [path for folder in folders for path in folder.glob("*/include/cublas_v2.h")]
+    if not headers or not shutil.which("nvcc"):
+        pytest.skip("needs nvcc, and cuBLAS's headers (pip install nvidia-cublas)")
+    (tmp_path / "check.cpp").write_text(DECLARATIONS)
+    options = "-std=c++17", "-c", f"-I{ROOT}", f"-I{headers[0].parent}"
+    done = subprocess.run(["nvcc", *options, "check.cpp"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()

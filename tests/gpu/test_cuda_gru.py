@@ -1,7 +1,5 @@
 """The persistent GRU: on a GPU, or on the host with its threads in both orders."""
 
-import ctypes
-import subprocess
 from copy import deepcopy
 
 import pytest
@@ -11,45 +9,24 @@ import fastnmt
 from fastnmt import nn
 from fastnmt.nn.frozen_gpu import FrozenOnGpu
 from fastnmt.ops import cuda_gru
-from tests.gpu.support import DEVICE, HAS_GPU, TOLERANCES, moved, needs_gpu
+from tests.gpu.host import Library
+from tests.gpu.support import DEVICE, HAS_GPU, TOLERANCES, moved, needs_gpu, on_the_host
 from tests.nn.oracle import assert_near, loop, make, random_state
 from tests.support import ROOT
 
-SOURCE, SHIM = (ROOT / "kernels/cuda/persistent_gru.cu").read_text(), ROOT / "tests/gpu/shim"
+SOURCE = (ROOT / "kernels/cuda/persistent_gru.cu").read_text()
 both_forms = pytest.mark.parametrize("cell", ["gru", "gru_reset_before"])
-on_the_host = pytest.mark.skipif(HAS_GPU, reason="tests the host shim")
-
-
-@pytest.fixture(scope="module")
-def build(tmp_path_factory):
-    """build(source) gives that source as a library for the host."""
-    scheduler = tmp_path_factory.mktemp("shim") / "fibres.o"
-    compiler = ["c++", "-std=c++20", "-fPIC", f"-I{SHIM}", f"-I{ROOT}"]
-    subprocess.run([*compiler, "-O2", "-c", SHIM / "fibres.cpp", "-o", scheduler], check=True)
-
-    def build(source):
-        path = tmp_path_factory.mktemp("shim") / "library.so"
-        command = [*compiler, "-shared", scheduler, "-x", "c++", "-", "-o", path]
-        subprocess.run(command, input=source, text=True, check=True)
-        return ctypes.CDLL(str(path))
-
-    return build
-
-
-@pytest.fixture(scope="module")
-def host_library(build):
-    return build(SOURCE)
 
 
 def use(monkeypatch, library, reversed=0):
-    monkeypatch.setattr(cuda_gru, "_library_for", lambda _: library)
-    ctypes.c_int.in_dll(library, "shim_reversed").value = reversed
+    monkeypatch.setattr(cuda_gru, "_library_for", lambda _: library.loaded)
+    library.reversed = reversed
 
 
 @pytest.fixture(params=["gpu"] if HAS_GPU else ["forwards", "backwards"])
 def kernel(request, monkeypatch):
     if not HAS_GPU:
-        use(monkeypatch, request.getfixturevalue("host_library"), request.param == "backwards")
+        use(monkeypatch, request.getfixturevalue("shim"), request.param == "backwards")
 
 
 def check(cell, steps, batch, hidden, precision="fp32", ragged=True, **options):
@@ -111,9 +88,9 @@ def test_the_default_frozen_copy(kind):
 
 
 @on_the_host
-def test_a_gpu_that_is_too_small(monkeypatch, host_library):
-    use(monkeypatch, host_library)
-    monkeypatch.setattr(ctypes.c_int.in_dll(host_library, "shim_multiprocessors"), "value", 2)
+def test_a_gpu_that_is_too_small(monkeypatch, shim):
+    use(monkeypatch, shim)
+    shim.multiprocessors = 2
     with pytest.raises(fastnmt.InputError, match="more multiprocessors"):
         nn.GRU(1, 17).freeze(backend="cuda")
 
@@ -128,9 +105,9 @@ def test_a_gpu_that_is_too_small(monkeypatch, host_library):
         ("* kLanes + lane_]", "* kLanes + lane_ + 1]"),
     ],
 )
-def test_the_shim_catches_a_fault(monkeypatch, build, right, wrong):
+def test_the_shim_catches_a_fault(monkeypatch, tmp_path, shim_runtime, right, wrong):
     assert SOURCE.count(right) == 1
-    library = build(SOURCE.replace(right, wrong))
+    library = Library(tmp_path, shim_runtime, SOURCE.replace(right, wrong))
 
     def check_both_orders():
         for reversed in (0, 1):

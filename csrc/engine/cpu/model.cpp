@@ -84,9 +84,7 @@ class Binder {
   Operation embed(const Node& node) {
     std::shared_ptr<const Matrix>& table = tables_[node.weight];
     if (!table) table = std::make_shared<Matrix>(file_.read_matrix(node.weight, precision_));
-    const Tokens spellings = node.bias.empty() ? Tokens() : file_.read_integers(node.bias);
-    for (const int32_t id : spellings)
-      if (id < 0 || id >= table->rows) fail(node.bias, " holds an id outside its alphabet");
+    const Tokens spellings = read_spellings(node, file_);
     return [output = node.output, width = node.number, table, spellings](Frame& frame) {
       const Distinct& ids = frame.ids;
       if (width > 1 && spellings.empty()) {  // The source holds the characters itself.
