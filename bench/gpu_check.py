@@ -6,6 +6,7 @@ It runs before anything is built, so it imports only the standard library.
 import argparse
 import json
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -22,12 +23,19 @@ DEADLINES = {"probe": 60, "_native": 130, "_cuda": 170, "tests": 290, "benchmark
 TESTS_AT_ONCE = 8
 # Each has a process, and the GPU, to itself, and this many shares of the time that is left.
 BENCHMARKS = {
+    "test_decoding": 4,
     "test_persistent_gru": 2,
     "test_grconv_gating": 3,
     "test_gru_with_resets": 3,
     "test_chos_gru": 3,
     "test_triton_gru": 1,
 }
+# compute-sanitizer's tools, where it is installed, and the engine's tests that each one runs.
+SANITIZED = {
+    "memcheck": "every_architecture or decoding_options or ensemble or longest or 16_bits",
+    "racecheck": "decoding_options or wide_layers or ensemble",
+}
+ENGINE_TESTS = Path("tests/gpu/test_engine.py")
 PROBE = """
 import json, platform, shutil, subprocess, sys
 from importlib import metadata
@@ -134,6 +142,8 @@ class Check:
         if not files:
             print("There are no tests in tests/gpu", flush=True)
         every = [self.pytest(str(file)) for file in files]
+        if ENGINE_TESTS in files and shutil.which("compute-sanitizer"):
+            every[:0] = [self.sanitized(tool, tests) for tool, tests in SANITIZED.items()]
         deadline = self.deadline("tests")
         jobs.run(every, deadline, TESTS_AT_ONCE, lambda job: self.record_pytest("tests", job))
 
@@ -156,6 +166,13 @@ class Check:
         options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-p", "bench.pytest_events"]
         job = self.job(target, [sys.executable, "-m", "pytest", target, *options])
         job.command.append(f"--events={job.log.with_name('events')}")
+        return job
+
+    def sanitized(self, tool, tests):
+        job = self.pytest(str(ENGINE_TESTS))
+        job.name = f"compute-sanitizer {tool}"
+        sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+        job.command = [*sanitizer, *job.command, "-k", tests]
         return job
 
     def record_pytest(self, part, job):

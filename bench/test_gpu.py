@@ -1,16 +1,24 @@
 """The GPU kernels, against targets that were set for an H100."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
 
+from fastnmt import _native
 from fastnmt.benchmark import cuda
 from fastnmt.benchmark.gating import Gating
 from fastnmt.benchmark.gpu_layers import GpuContest
+from fastnmt.benchmark.graphed_search import GraphedSearch
 from fastnmt.benchmark.rivals.entry import GRAPHED
 from fastnmt.benchmark.rivals.gpu_ours import PERSISTENT, TRITON
 from fastnmt.benchmark.shapes import Shape, suite
+from fastnmt.benchmark.timing import Stopwatch, race
+from fastnmt.cuda import prepare
+from fastnmt.export.pytorch import export_model
+from fastnmt.models import PRESETS, Seq2Seq
+from tests.support import random_sources
 
 ROUNDS = 3
 STEPS = 100
@@ -108,3 +116,27 @@ def test_grconv_gating(record, batch, backward):
     by_bandwidth = share >= 0.8 and gating.bytes_moved > 3 * cuda.describe()["l2_bytes"]
     record(f"{name}: % of memory bandwidth", 100 * share, least=80 if by_bandwidth else None)
     record(f"{name}: times the best peer", ratio, least=None if by_bandwidth else 1.5)
+
+
+@pytest.mark.parametrize("preset", ["cgru", "rnnenc-paper", "grconv-paper"])
+def test_decoding(record, tmp_path, preset):
+    """Random weights, 32 tokens in and 30 steps out, so the peer neither pads nor idles."""
+    torch.manual_seed(0)
+    config = PRESETS[preset]
+    model = Seq2Seq(config).eval()
+    export_model(model).save(path := tmp_path / "model.safetensors")
+    engine = _native.Engine(_native.ModelReader(str(path)), "fp16", None, "", "cuda", prepare())
+    theirs = GraphedSearch(model.to(cuda.DEVICE, torch.half), 5, batch_size=256, steps=30)
+    for count, target in (1, 5), (256, 2):
+        sources = random_sources([32] * count, config.source_vocab_size)
+        ours = partial(engine.search, sources, beam_size=5, min_length=30, max_length=30)
+        # Random weights make near-ties, so the tokens may differ where the scores may not.
+        scores = [best[2] for [best] in ours().hypotheses()]
+        assert scores == pytest.approx([found.score for found in theirs(sources)], rel=0.02)
+        watches = [Stopwatch(lambda o=ours: o().hypotheses()), Stopwatch(partial(theirs, sources))]
+        race(watches, ROUNDS)
+        seconds = [watch.median for watch in watches]
+        name = f"Decoding, {preset}, fp16, {count} at once"
+        record(f"{name}: fastnmt, us", seconds[0] * 1e6)
+        record(f"{name}: PyTorch graphed, us", seconds[1] * 1e6)
+        record(f"{name}: times PyTorch", seconds[1] / seconds[0], least=target)

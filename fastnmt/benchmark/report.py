@@ -141,8 +141,10 @@ def print_translation(
     throughput = ours.sentences_per_second / theirs.sentences_per_second
     latency = theirs.one_at_a_time_seconds / ours.one_at_a_time_seconds
     rows.append(["times PyTorch", _ratio(throughput), _ratio(latency)])
-    heading = ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in setting.items())
-    print_table(f"{heading}\n{machine.headline()}\n", columns, rows)
+    shown = {key.replace("_", " "): value for key, value in setting.items() if key != "gpu"}
+    heading = ", ".join(f"{key} {value}" for key, value in shown.items())
+    hardware = setting["gpu"]["name"] if "gpu" in setting else machine.headline()
+    print_table(f"{heading}\n{hardware}\n", columns, rows)
 
 
 def duration(seconds: float) -> str:

@@ -31,9 +31,15 @@ class TorchSearch:
     suppressed: Sequence[int] = ()
     steps: int = 0  # If not 0, every hypothesis gets exactly this many tokens.
 
-    @torch.inference_mode()
     def __call__(self, sources: Sequence[Sequence[int]]) -> list[Found]:
         """The best hypothesis for each source."""
+        with torch.inference_mode():
+            return self._in_batches(sources)
+
+    def banned(self) -> list[int]:
+        return [*self.suppressed, *[self.eos] * bool(self.steps)]
+
+    def _in_batches(self, sources: Sequence[Sequence[int]]) -> list[Found]:
         order = sorted(range(len(sources)), key=lambda i: len(sources[i]))
         found: dict[int, Found] = {}
         for start in range(0, len(order), self.batch_size):
@@ -46,7 +52,7 @@ class TorchSearch:
         lengths = torch.tensor([len(ids) // self.model.config.source_width for ids in sources])
         memory, states = self.model.encode(pad(sources), lengths)
         memory = [value.contiguous() for value in memory]
-        banned = torch.tensor([*self.suppressed, *[self.eos] * bool(self.steps)], dtype=torch.long)
+        banned = torch.tensor(self.banned(), dtype=torch.long)
         found = [Found([], 0.0, 0.0)] * count
 
         # For each sentence still in the batch:
@@ -63,8 +69,10 @@ class TorchSearch:
         while len(sentence):
             step = self.model.step(self.model.feed(history[:, -1]), states, memory, lengths)
             log_probs = self.model.readout(step.features).log_softmax(-1)
-            totals, parents, tokens = self._extend(
-                log_probs.index_fill_(1, banned, -torch.inf), totals
+            totals, parents, tokens = self.extend(
+                log_probs.index_fill_(1, banned, -torch.inf),
+                totals,
+                totals.shape[1] * torch.arange(len(totals)),
             )
             totals.masked_fill_(torch.arange(totals.shape[1]) >= width[:, None], -torch.inf)
             length = history.shape[1]
@@ -90,11 +98,13 @@ class TorchSearch:
             history = torch.cat([history[parents.flatten()], tokens.view(-1, 1)], dim=1)
         return found
 
-    def _extend(self, log_probs: Tensor, totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def extend(
+        self, log_probs: Tensor, totals: Tensor, first_rows: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Each sentence's best totals, with the rows they come from and their tokens."""
-        sentences, rows = totals.shape
+        sentences = len(totals)
         values, tokens = log_probs.topk(min(self.beam_size, log_probs.shape[1]))
         candidates = (values + totals.view(-1, 1)).view(sentences, -1)
         totals, places = candidates.topk(min(self.beam_size, candidates.shape[1]))
-        parents = places // values.shape[1] + rows * torch.arange(sentences)[:, None]
+        parents = places // values.shape[1] + first_rows[:, None]
         return totals, parents, tokens.view(sentences, -1).gather(1, places)

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import torch
 
 from fastnmt import _native
+from fastnmt.benchmark import cuda
+from fastnmt.benchmark.graphed_search import GraphedSearch
 from fastnmt.benchmark.peak import measure_peak, multiply_adds_as_written
 from fastnmt.benchmark.timing import seconds_taken, settle
 from fastnmt.benchmark.torch_search import TorchSearch
@@ -21,7 +23,7 @@ from fastnmt.translator import Translator
 
 Translate = Callable[[Sequence[str]], list[str]]
 
-_TORCH_BATCHES = (32, 128)
+_TORCH_BATCHES, _GRAPHED_BATCHES = (32, 128), (128, 256)
 _ONE_AT_A_TIME = 100  # Sentences. PyTorch takes tens of milliseconds over each.
 _PARTS = (
     ("I", "We", "My sister", "The old doctor", "Nobody", "Two of our neighbours"),
@@ -39,10 +41,13 @@ def sample_sentences() -> list[str]:
 
 
 def in_pytorch(translator: Translator, batch_size: int, beam_size: int = 5) -> Translate:
-    """The translator's model in fp32, with as many threads."""
+    """The translator's model in fp32 with as many threads, or on a GPU in its precision."""
     source, target = translator.source_tokenizer, translator.target_tokenizer
-    search = TorchSearch(
-        load_model(translator.path),
+    model, on_gpu = load_model(translator.path), translator.engine.device != "cpu"
+    if on_gpu:
+        model.to(cuda.DEVICE, cuda.DTYPES[translator.engine.precision])
+    search = (GraphedSearch if on_gpu else TorchSearch)(
+        model,
         beam_size,
         batch_size=batch_size,
         eos=target.eos,
@@ -122,10 +127,16 @@ def compare(
     def ours(lines: Sequence[str]) -> list[str]:
         return [one.text for one in translator.translate(lines, beam_size, attention=False)]
 
-    texts = ours(lines)
-    batched = [ours, *(in_pytorch(translator, size, beam_size) for size in _TORCH_BATCHES)]
+    texts, on_gpu = ours(lines), translator.engine.device != "cpu"
+    sizes = _GRAPHED_BATCHES if on_gpu else _TORCH_BATCHES
+    batched = [ours, *(in_pytorch(translator, size, beam_size) for size in sizes)]
     few = lines[:: -(-len(lines) // _ONE_AT_A_TIME)]
     single = [OneAtATime(translate, few, rounds) for translate in batched[:2]]
+    if on_gpu:  # PyTorch captures each shape once, and that is not timed.
+        for translate in batched[1:]:
+            translate(lines)
+        for line in few:
+            batched[1]([line])
     outputs: dict[Translate, list[str]] = {}
     seconds: dict[Translate, list[float]] = {translate: [] for translate in batched}
 
@@ -145,7 +156,9 @@ def compare(
     def result(name: str, precision: str, translate: Translate, turn: OneAtATime) -> Result:
         settle()
         median = statistics.median(seconds[translate])
-        possible = median * measure_peak(precision, cores)
+        possible = median * (
+            cuda.measure_peak(precision) if on_gpu else measure_peak(precision, cores)
+        )
         return Result(
             name,
             precision,
@@ -159,5 +172,5 @@ def compare(
     theirs = min(batched[1:], key=lambda translate: statistics.median(seconds[translate]))
     return (
         result("fastnmt", translator.engine.precision, ours, single[0]),
-        result("PyTorch", "fp32", theirs, single[1]),
+        result("PyTorch", translator.engine.precision if on_gpu else "fp32", theirs, single[1]),
     )

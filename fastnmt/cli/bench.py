@@ -129,27 +129,33 @@ def translate(
     ] = None,
     lines: Annotated[int, typer.Option(min=1, help="Use at most this many.")] = 1000,
     beam_size: options.BeamSize = 5,
-    precision: options.Precision = None,
+    device: Device = "cpu",
+    precision: options.DevicePrecision = None,
     threads: options.Threads = None,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each rival takes.")] = 3,
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
     """Time translation, in batches and one at a time, beside the same search in PyTorch."""
-    from fastnmt.benchmark import machine, translation
+    from fastnmt.benchmark import cuda, machine, translation
     from fastnmt.benchmark.report import print_translation
 
-    translator = Translator(model, precision=precision, threads=threads)
+    on_gpu = _is_gpu(device)
+    if on_gpu:
+        cuda.require()
+    translator = Translator(model, device, precision, threads)
     text = read_lines(input_path, encoding) if input_path else translation.sample_sentences()
     sentences = list(islice(_translatable(translator, text), lines))
     if not sentences:
         raise InputError(f"{input_path} has no sentences")
-    results = translation.compare(translator, sentences, beam_size, rounds)
+    with cuda.enough_memory("translation"):
+        results = translation.compare(translator, sentences, beam_size, rounds)
     setting = {
         "model": str(translator.path),
         "sentences": len(sentences),
         "beam_size": beam_size,
         "threads": translator.engine.threads,
+        **({"gpu": cuda.describe()} if on_gpu else {}),
     }
     if as_json:
         facts = {"machine": machine.describe(), **setting, "results": list(map(asdict, results))}
@@ -167,13 +173,17 @@ def _translatable(translator: Translator, lines: Iterable[str]) -> Iterator[str]
             yield line
 
 
+def _is_gpu(device: str) -> bool:
+    if device not in ("cpu", "cuda"):
+        raise InputError(f"device is {device!r}; expected 'cpu' or 'cuda'")
+    return device == "cuda"
+
+
 def _contest_on(device: str) -> type["Contest"]:
-    if device == "cuda":
+    if _is_gpu(device):
         from fastnmt.benchmark.gpu_layers import GpuContest
 
         return GpuContest
-    if device != "cpu":
-        raise InputError(f"device is {device!r}; expected 'cpu' or 'cuda'")
     from fastnmt.benchmark.layers import Contest
 
     return Contest

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import fastnmt.nn
 from fastnmt.benchmark import cuda, timing
@@ -64,6 +65,28 @@ class _Graph(TorchDispatchMode):
 
     def replay(self):
         pass
+
+
+class ReplayedGraph(_Graph):
+    """Runs the captured operations again, on the same memory and without their Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = super().__torch_dispatch__(function, types, args, kwargs)
+        assert function != torch.ops.aten.lift_fresh.default, "a copy from the host"
+        if not function.is_view:
+            self.calls.append((function, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for function, args, kwargs, result in self.calls:
+            again = function(*args, **kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                if old is not new:
+                    old.copy_(new)
 
 
 def install(monkeypatch):
