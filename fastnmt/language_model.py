@@ -9,6 +9,7 @@ from fastnmt.alignment import write
 from fastnmt.decoding import Options, Progress, engine_options
 from fastnmt.errors import InputError
 from fastnmt.loaded import Loaded, Models, as_list, encode
+from fastnmt.text.tokenizer import Tokenizer
 
 MAX_LENGTH = 256  # By default. There is no source to take a limit from.
 _NO_SOURCE = [0]
@@ -41,7 +42,10 @@ class LanguageModel(Loaded):
         threads: int | None = None,
     ) -> None:
         super().__init__(model, device, precision, threads)
-        self.tokenizer = self.target_tokenizer
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.target_tokenizer
 
     def measure(
         self, lines: str | Iterable[str], *, progress: Progress | None = None

@@ -1,9 +1,11 @@
 """A model or an ensemble in the engine, with its tokenizers."""
 
+import functools
 import json
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from fastnmt import _native, cuda
 from fastnmt.errors import InputError, ModelError, TooLongError
@@ -24,10 +26,25 @@ class _Member(NamedTuple):
     source: Tokenizer
     target: Tokenizer
     about: dict[str, Any]
+    checksum: bytes
+
+
+class _Recipe(NamedTuple):
+    """What loads the same model in another process."""
+
+    models: tuple[str | None, ...]
+    device: str
+    precision: str | None
+    threads: int | None
+    checksums: tuple[bytes, ...]
 
 
 class Loaded:
-    """What a translator and a language model share. `path` and `about` are the first member's."""
+    """What a translator and a language model share. `path` and `about` are the first member's.
+
+    A pickle holds the files' names and checksums. The copy loads them when it is first used, since
+    an error while unpickling would hang a `multiprocessing.Pool`.
+    """
 
     _READS_SOURCE: bool
     _WRONG_KIND: str
@@ -62,6 +79,10 @@ class Loaded:
         )
         self.engine.reserve()
         self._target = Reader(self.target_tokenizer, self.engine.most_target_tokens)
+        # The built-in model is wherever the other machine installed it.
+        files = (None if one is None else os.path.abspath(locate(one)) for one in models)
+        checksums = tuple(member.checksum for member in members)
+        self._recipe = _Recipe(tuple(files), str(device), precision, threads, checksums)
 
     def _load(
         self, path: ModelPath, device: str, precision: str | None, threads: int | None
@@ -72,7 +93,30 @@ class Loaded:
             if bool(engine.source_vocabulary) != self._READS_SOURCE:
                 raise ModelError(self._WRONG_KIND)
             source, target = read_tokenizers(file, engine)
-            return _Member(engine, source, target, json.loads(file.manifest).get("about", {}))
+            about = json.loads(file.manifest).get("about", {})
+            return _Member(engine, source, target, about, file.read_bytes("checksum"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _FROM_FILES}
+
+    def __copy__(self) -> Self:
+        """It shares the loaded model, whose files may be gone."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        return copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copy = memo[id(self)] = self.__copy__()
+        vars(copy).update(deepcopy(self.__getstate__(), memo))
+        return copy
+
+    if not TYPE_CHECKING:  # A type checker would then accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in _FROM_FILES or "_recipe" not in vars(self):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            vars(self).update(vars(_load_again(type(self), self._recipe)))
+            return vars(self)[name]
 
     def __repr__(self) -> str:
         model = [str(path) for path in self.paths] if self.paths[1:] else str(self.path)
@@ -95,6 +139,23 @@ class Loaded:
                 if ids[place] == target.unk:
                     tokens[place] = token
         return tokens
+
+
+_FROM_FILES = frozenset(
+    ["paths", "path", "about", "engine", "source_tokenizer", "target_tokenizer", "_sources", "_target"]
+)
+
+
+@functools.lru_cache(maxsize=2)  # A pool unpickles its translator anew for every task.
+def _load_again(kind: type[Loaded], recipe: _Recipe) -> Loaded:
+    loaded = object.__new__(kind)
+    Loaded.__init__(loaded, recipe.models, recipe.device, recipe.precision, recipe.threads)
+    for path, then, now in zip(
+        loaded.paths, recipe.checksums, loaded._recipe.checksums, strict=True
+    ):
+        if now != then:
+            raise ModelError(f"{path} is no longer the model that was pickled; load it again")
+    return loaded
 
 
 def as_list(text: str | Iterable[str]) -> list[str]:

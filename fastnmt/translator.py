@@ -10,6 +10,7 @@ from fastnmt.decoding import STOPPED_EARLY, Options, Progress, engine_options
 from fastnmt.errors import InputError, TooLongError
 from fastnmt.loaded import Loaded, Models, as_list, encode
 from fastnmt.text.sentences import Layout, split_sentences
+from fastnmt.text.tokenizer import Tokenizer
 from fastnmt.translation import Translation, Untokenized
 
 
@@ -39,7 +40,10 @@ class Translator(Loaded):
         threads: int | None = None,
     ) -> None:
         super().__init__(model, device, precision, threads)
-        self._attended = self._sources[self.engine.attended_source or 0].tokenizer
+
+    @property
+    def _attended(self) -> Tokenizer:
+        return self._sources[self.engine.attended_source or 0].tokenizer
 
     def require_attention(self, purpose: str) -> None:
         if self.engine.attended_source is None:
