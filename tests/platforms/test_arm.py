@@ -222,9 +222,11 @@ def test_streaming_networks(arm, name, tmp_path):
     modules = randomize(CHAINS[name]())
     x = frames(20, 3, stored(modules, tmp_path).inputs)
     expected, _ = exactly(modules, x)
-    np.testing.assert_allclose(stream(arm, modules, x, tmp_path), expected, rtol=0, atol=1e-5)
-    error = stream(arm, modules, x, tmp_path, "int8") - expected
-    assert np.linalg.norm(error) < 0.02 * np.linalg.norm(expected)
+    found = {p: stream(arm, modules, x, tmp_path, p) for p in ("fp32", "int8")}
+    np.testing.assert_allclose(found["fp32"], expected, rtol=0, atol=1e-5)
+    assert np.linalg.norm(found["int8"] - expected) < 0.02 * np.linalg.norm(expected)
+    for precision, y in found.items():  # A single stream has kernels of its own.
+        np.testing.assert_array_equal(stream(arm, modules, x[:, :1], tmp_path, precision), y[:, :1])
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
