@@ -142,7 +142,16 @@ class Loaded:
 
 
 _FROM_FILES = frozenset(
-    ["paths", "path", "about", "engine", "source_tokenizer", "target_tokenizer", "_sources", "_target"]
+    [
+        "paths",
+        "path",
+        "about",
+        "engine",
+        "source_tokenizer",
+        "target_tokenizer",
+        "_sources",
+        "_target",
+    ]
 )
 
 

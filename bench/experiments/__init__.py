@@ -1,0 +1,1 @@
+"""The papers' experiments at small scale. docs/experiments.md has the results."""

@@ -1,0 +1,64 @@
+"""Named training runs that the experiments share: trained once, resumed, or reused."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from bench.presets import read_part
+from fastnmt.cli.console import writing
+from fastnmt.training.trainer import Control, train
+from fastnmt.training.workers import tune_process
+from tests.support import ROOT
+
+PICTURES = ROOT / "docs" / "experiments"
+_CPU_SECONDS = "cpu-seconds.txt"
+
+
+def command_line(doc):
+    """A parser with the options that every experiment takes."""
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument("folder", type=Path, nargs="?", default=ROOT / "build" / "experiments")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--pictures", type=Path, default=PICTURES, help="where the docs' go")
+    return parser
+
+
+def read_rows(part, source="en", target="fr"):
+    """Multi30k's "train", "valid" or "test", as (source, target) rows."""
+    return list(zip(*read_part(part, (source, target)), strict=True))
+
+
+def write_lines(path, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path) as write:
+        write(lines)
+    return path
+
+
+def trained(folder, name, text, valid, preset, threads=1, init_from=None, **settings):
+    """The finished run `folder / name`. One that holds other settings or text is refused."""
+    run = folder / name
+
+    def narrate(event):
+        if event["event"] == "validation":
+            figures = (f"{key} {event[key]}" for key in ("epochs", "loss", "bleu") if key in event)
+            print(f"{name}: {', '.join(figures)}", file=sys.stderr, flush=True)
+
+    tune_process(threads)
+    before, started, result = cpu_seconds(run), time.process_time(), None
+    try:
+        control = Control(on_event=narrate)
+        result = train(
+            text, run, valid, preset=preset, settings=settings, init_from=init_from, control=control
+        )
+    finally:
+        if (run / "checkpoint.safetensors").exists() and not (result and result.was_finished):
+            write_lines(run / _CPU_SECONDS, [f"{before + time.process_time() - started:.0f}"])
+    return run
+
+
+def cpu_seconds(run):
+    """What `trained` has spent on it, over all sittings that were not killed."""
+    path = run / _CPU_SECONDS
+    return float(path.read_text()) if path.exists() else 0.0
