@@ -122,9 +122,13 @@ class RecurrentEncoder(Part):
         size = len(self.directions[-1]) * config.encoder_size
         self.projection = Linear(size, config.encoder_size) if config.encoder_projection else None
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Source:
+    def attend(self, x: Tensor, lengths: Tensor) -> Tensor:
         for query in self.queries:
             x = ops.add(x, ops.self_attention(query(x), x, lengths))
+        return x
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Source:
+        x = self.attend(x, lengths)
         outputs, states = zip(*(tower(x, lengths) for tower in self.towers), strict=True)
         levels = [[state for own in level for state in own] for level in zip(*states, strict=True)]
         x, directions = joined(outputs), self.directions[-1]

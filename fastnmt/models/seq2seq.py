@@ -69,17 +69,22 @@ class Seq2Seq(Part):
     def _read(self, lengths: Tensor) -> Tensor:
         return lengths if self.config.read_eos else ops.without_eos(lengths)
 
+    def embed_source(self, source: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's arguments: the tokens in the order it reads them, and how many it reads."""
+        x = self._embed(source, self.source_embedding, self.source_cnn)
+        return ops.reverse(x, lengths) if self.config.reverse_source else x, self._read(lengths)
+
+    def embed_target(self, tokens: Tensor) -> Tensor:
+        return self._embed(tokens, self.target_embedding, self.target_cnn, self.spellings)
+
     def encode(self, source: Tensor, lengths: Tensor) -> Encoded:
         if self.config.is_language_model:
             return self.decoder.start(Source(lengths, source))
-        x = self._embed(source, self.source_embedding, self.source_cnn)
-        x = ops.reverse(x, lengths) if self.config.reverse_source else x
-        return self.decoder.start(self.encoder(x, self._read(lengths)))
+        return self.decoder.start(self.encoder(*self.embed_source(source, lengths)))
 
     def feed(self, tokens: Tensor) -> Tensor:
         """The part of a step that needs only the previous token, so training does it at once."""
-        x = self._embed(tokens, self.target_embedding, self.target_cnn, self.spellings)
-        return self.decoder.feed.forward(x)
+        return self.decoder.feed.forward(self.embed_target(tokens))
 
     def step(
         self, fed: Tensor, states: list[Tensor], memory: list[Tensor], lengths: Tensor
