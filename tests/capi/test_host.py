@@ -47,7 +47,7 @@ def test_c_hosts(library, case):
     library.passes("host.c", case, BUILT_IN)
 
 
-@pytest.mark.parametrize("case", ["throwing_callback"])
+@pytest.mark.parametrize("case", ["locale", "throwing_callback"])
 def test_cpp_hosts(library, case):
     library.passes("cpp_host.cpp", case, BUILT_IN)
 
