@@ -92,7 +92,7 @@ def test_the_length_limit_is_reported(tmp_path):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda t: Translator(device="cuda"), InputError, "device"),
+        (lambda t: Translator(device="tpu"), InputError, "device"),
         (lambda t: Translator(precision="fp16"), InputError, "fp16"),
         (lambda t: Translator(threads=0), InputError, "threads is 0"),
         (lambda t: t.translate("", beam_size=300), InputError, "beam_size is 300"),
@@ -118,3 +118,9 @@ def test_the_built_in_model_is_good(translator):
     sources, references = read_pairs(data_file("data/tatoeba/test.en-fr.tsv.gz"))
     bleu, _ = corpus_metrics([r.text for r in translator.translate(sources)], [references])
     assert bleu.score >= 38
+
+
+def test_a_build_without_cuda_says_so(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(InputError, match="built without CUDA; install it again with nvcc"):
+        Translator(device="cuda")
