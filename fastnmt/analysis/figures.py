@@ -8,6 +8,7 @@ import re
 import unicodedata
 import warnings
 from pathlib import Path
+from typing import IO, Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -29,11 +30,23 @@ _SVG = {"svg.fonttype": "none", "svg.hashsalt": "fastnmt", "svg.image_inline": T
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _SHAPES_TEXT = matplotlib.__version_info__ >= (3, 11)
 _DPI, _MOST_PIXELS = 110, 8000  # A side of a PNG.
+_LONGEST_LABEL = 32
 
 
 def new_figure(width: float, height: float) -> Figure:
     """In inches."""
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def fitted_axes(width: float, height: float) -> tuple[Figure, Axes]:
+    """Axes of just this size, in a picture that grows to hold their labels."""
+    figure = Figure(figsize=(width, height))
+    figure.set_layout_engine("none")  # Whatever the user's matplotlibrc says.
+    return figure, figure.add_axes((0, 0, 1, 1))
+
+
+def shorten(label: str) -> str:
+    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
 
 
 def tidy(axes: Axes) -> None:
@@ -61,7 +74,7 @@ def to_svg(figure: Figure) -> str:
     output = io.StringIO()
     with matplotlib.rc_context(_SVG), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(output, format="svg", metadata={"Date": None, "Creator": None})
+        _write(figure, output, format="svg", metadata={"Date": None, "Creator": None})
     return printable(output.getvalue())
 
 
@@ -82,10 +95,14 @@ def _to_png(figure: Figure) -> bytes:
             "a PNG of right-to-left text needs matplotlib 3.11; upgrade it, or write an .svg"
         )
     output = io.BytesIO()
-    figure.savefig(
-        output, format="png", dpi=min(_DPI, _MOST_PIXELS / max(figure.get_size_inches()))
+    _write(
+        figure, output, format="png", dpi=min(_DPI, _MOST_PIXELS / max(figure.get_size_inches()))
     )
     return output.getvalue()
+
+
+def _write(figure: Figure, output: IO[Any], **options: Any) -> None:
+    figure.savefig(output, bbox_inches=None if figure.get_layout_engine() else "tight", **options)
 
 
 def _keep_as_text(figure: Figure) -> tuple[set[str], set[str]]:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import fastnmt
-from fastnmt.cli import bench, evaluate, language_model, models, train, translate
+from fastnmt.cli import analyze, bench, evaluate, language_model, models, train, translate
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
 from fastnmt.extras import install_command
@@ -23,6 +23,7 @@ app.command()(train.train)
 app.command()(models.info)
 app.command()(models.export)
 app.add_typer(models.convert, name="convert")
+app.add_typer(analyze.analyze, name="analyze")
 app.add_typer(bench.bench, name="bench")
 
 

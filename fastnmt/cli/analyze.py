@@ -1,0 +1,312 @@
+"""`fastnmt analyze`."""
+
+import importlib.util
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fastnmt.cli import options
+from fastnmt.cli.batches import skipping_long
+from fastnmt.cli.console import progress_bar, refuse_overwriting, report, writing
+from fastnmt.decoding import STOPPED_EARLY
+from fastnmt.errors import InputError, TooLongError
+from fastnmt.extras import install_command
+from fastnmt.stored import BUILT_IN, MODEL_NAME, locate
+from fastnmt.text.corpus import Corpus, check_aligned, read_lines, read_pairs
+from fastnmt.translation import Translation
+from fastnmt.translator import Translator
+
+Sentence = Annotated[str, typer.Argument(metavar="TEXT", help="One sentence.")]
+Picture = Annotated[Path, typer.Option("--output", "-o", help="An .svg or .png file.")]
+
+analyze = typer.Typer(no_args_is_help=True, help="Show where a translator fails, and how it works.")
+
+
+@analyze.command()
+def quality(
+    context: typer.Context,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The report's folder.")],
+    source: options.Source = None,
+    reference: Annotated[
+        list[Path] | None,
+        typer.Option("--reference", "--target", "-r", help="Right translations. May be repeated."),
+    ] = None,
+    pairs: options.Pairs = None,
+    model: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--model",
+            "-m",
+            help="A model file, a run's folder, or: built-in. Repeat it to compare models.",
+            show_default="built-in, unless there is a --hypothesis",
+        ),
+    ] = None,
+    hypothesis: Annotated[
+        list[Path] | None, typer.Option(help="Another system's translations. May be repeated.")
+    ] = None,
+    name: Annotated[
+        list[str] | None,
+        typer.Option(help="One for each model, then each hypothesis.", show_default="the files'"),
+    ] = None,
+    train_source: Annotated[
+        Path | None, typer.Option(help="Training text. Source words not in it are unknown.")
+    ] = None,
+    train_target: Annotated[Path | None, typer.Option(help="Likewise for the reference.")] = None,
+    train_pairs: options.Pairs = None,
+    examples: Annotated[int, typer.Option(min=0, help="Long sentences to show, and short.")] = 5,
+    seed: Annotated[int, typer.Option(min=0, help="Of the resamples and the examples.")] = 0,
+    tokenize: Annotated[
+        str | None,
+        typer.Option(
+            help="BLEU's: 13a, zh, intl, char or none.", show_default="13a; zh for Chinese"
+        ),
+    ] = None,
+    beam_size: options.BeamSize = 5,
+    length_penalty: options.LengthPenalty = 1.0,
+    gnmt: options.Gnmt = False,
+    min_length: options.MinLength = 0,
+    max_length: options.MaxLength = 0,
+    no_repeat_ngram: options.NoRepeatNgram = 0,
+    replace_unk: options.ReplaceUnk = False,
+    dictionary: options.Dictionary = None,
+    device: options.Device = "cpu",
+    precision: options.DevicePrecision = None,
+    threads: options.Threads = None,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Write a page of BLEU against length and unknown words, with examples."""
+    _require("matplotlib", "sacrebleu")
+    from fastnmt.analysis.page import NUMBERS, PAGE, check_folder
+    from fastnmt.analysis.quality import Benchmark, System
+    from fastnmt.analysis.quality_page import FIGURES, explain_unknown, quality_page
+
+    hypothesis = hypothesis or []
+    models = [_locate(path) for path in model or ([] if hypothesis else [BUILT_IN])]
+    names = _name_systems([*models, *hypothesis], name)
+    kept = [f"translations-{i}-{_as_file_name(n)}.txt" for i, n in enumerate(names, 1)]
+    texts = [source, pairs, *(reference or []), train_source, train_target, train_pairs, dictionary]
+    inputs = [*models, *hypothesis, *filter(None, texts)]
+    figures = (f"{one}.svg" for one in FIGURES)
+    check_folder(output, inputs, [PAGE, NUMBERS, *figures, *kept[: len(models)]])
+    sources, references, others = _read_test_set(source, reference, pairs, hypothesis, encoding)
+    training = _training_text(train_source, train_target, train_pairs, encoding)
+
+    search = {**options.decoding(context), "beam_size": beam_size, "length_penalty": length_penalty}
+    del search["seed"]  # It is not the search's.
+    translators = {
+        one: Translator(path, device, precision, threads)
+        for one, path in zip(names, models, strict=False)
+    }
+    for translator in translators.values():
+        _translate(translator, [""], search)  # An option that one refuses stops all of them now.
+    benchmark = Benchmark(sources, references, translators, training, tokenize)
+
+    systems = []
+    for (one, translator), file in zip(translators.items(), kept, strict=False):
+        report(f"translating with {one}")
+        lines, facts = _translate(translator, sources, search)
+        if count := len(facts["unfinished_lines"]):
+            report(f"warning: in {count:,} of {len(lines):,} lines, {STOPPED_EARLY}")
+        output.mkdir(parents=True, exist_ok=True)
+        with writing(output / file) as write:
+            write(lines)
+        facts |= {"beam_size": beam_size, "translations": file}
+        facts |= {"file": str(translator.path)} if translator.path != BUILT_IN else {}
+        systems.append(System(one, lines, translator, facts))
+    for one, path, lines in zip(names[len(models) :], hypothesis, others, strict=True):
+        systems.append(System(one, lines, facts={"file": str(path)}))
+
+    numbers = benchmark.analyze(systems, examples, seed)
+    page = quality_page(numbers).save(output, numbers, inputs)
+    with writing(None) as write:
+        write(_summarize(numbers["subsets"][0]["systems"]))
+    for sentence in explain_unknown(numbers["unknown_words"]):
+        report(sentence)
+    report(f"wrote {page}")
+    raise typer.Exit(any(system.facts.get("skipped_lines") for system in systems))
+
+
+@analyze.command()
+def tree(
+    text: Sentence,
+    output: Picture,
+    model: options.Model = None,
+    threshold: Annotated[
+        float, typer.Option(min=0, max=1, help="Draw the gates that weigh more.")
+    ] = 0.1,
+    discrete: Annotated[
+        bool, typer.Option("--discrete", help="Draw only the largest gates, from the root down.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Draw the structure that a grConv finds in a sentence, and print its phrases."""
+    path = _check_picture(output, model)
+    from fastnmt.analysis.figures import save
+    from fastnmt.analysis.tree import Parser, draw_structure
+
+    with _one_sentence():
+        structure = Parser(path).parse(text)
+    save(draw_structure(structure, threshold, discrete), output)
+    _print(structure.record() if as_json else map(structure.spell, structure.phrases))
+    report(f"wrote {output}")
+
+
+@analyze.command()
+def attention(
+    text: Sentence,
+    output: Picture,
+    model: options.Model = None,
+    beam_size: options.BeamSize = 5,
+    length_penalty: options.LengthPenalty = 1.0,
+    prefix: Annotated[
+        str, typer.Option(help="How the translation starts, or all of it.", show_default=False)
+    ] = "",
+    precision: options.Precision = None,
+    as_json: options.Json = False,
+) -> None:
+    """Translate a sentence, and draw where the model looks for each token."""
+    path = _check_picture(output, model)
+    from fastnmt.analysis.attention import draw_attention, find_attention
+    from fastnmt.analysis.figures import save
+
+    translator = Translator(path, precision=precision)
+    with _one_sentence():
+        found = find_attention(
+            translator, text, beam_size=beam_size, length_penalty=length_penalty, prefix=prefix
+        )
+    save(draw_attention(found), output)
+    _print(found.record() if as_json else [found.translation])
+    if found.hit_length_limit:
+        report(f"warning: {STOPPED_EARLY}")
+    report(f"wrote {output}")
+
+
+def _require(*modules: str) -> None:
+    for module in modules:
+        if not importlib.util.find_spec(module):
+            raise InputError(f"this needs {module}: {install_command('analysis')}")
+
+
+def _locate(model: Path | None) -> Path:
+    return locate(None if model and str(model) == "built-in" and not model.exists() else model)
+
+
+def _check_picture(output: Path, model: Path | None) -> Path:
+    """The model's file."""
+    _require("matplotlib")
+    from fastnmt.analysis.figures import image_format
+
+    image_format(output)
+    refuse_overwriting(output, path := _locate(model))
+    return path
+
+
+@contextmanager
+def _one_sentence() -> Iterator[None]:
+    try:
+        yield
+    except TooLongError as error:
+        raise InputError(f"the sentence {error.reason}") from None
+
+
+def _print(result: dict[str, Any] | Iterable[str]) -> None:
+    with writing(None) as write:
+        write([json.dumps(result, ensure_ascii=False)] if isinstance(result, dict) else result)
+
+
+def _read_test_set(
+    source: Path | None,
+    references: list[Path] | None,
+    pairs: Path | None,
+    hypotheses: list[Path],
+    encoding: str,
+) -> tuple[list[str], list[list[str]], list[list[str]]]:
+    """The sources, and the lines of each reference and of each hypothesis."""
+    if (source and pairs) or not (pairs or (source and references)):
+        raise InputError("give either --source and --reference, or --pairs")
+    paths = dict.fromkeys(filter(None, [source, *(references or []), *hypotheses]))
+    files = {path: list(read_lines(path, encoding)) for path in paths}
+    sides = read_pairs(pairs, encoding) if pairs else [files[path] for path in paths][:1]
+    check_aligned([(pairs or next(iter(paths)), sides[0]), *files.items()])
+    more = [files[path] for path in references or []]
+    return sides[0], [*sides[1:], *more], [files[path] for path in hypotheses]
+
+
+def _training_text(
+    source: Path | None, target: Path | None, pairs: Path | None, encoding: str
+) -> list[Iterable[str] | None]:
+    if pairs and (source or target):
+        raise InputError("give either --train-source and --train-target, or --train-pairs")
+
+    def read(corpus: Corpus, column: int) -> Iterator[str]:
+        with progress_bar("Reading the training text", None) as show:
+            for done, row in enumerate(corpus):
+                if not done % 4096:
+                    show(done)
+                yield row[column]
+
+    if pairs:
+        corpus = Corpus(pairs, tabs=True, encoding=encoding)
+        return [read(corpus, 0), read(corpus, 1)]
+    return [read(Corpus(path, encoding=encoding), 0) if path else None for path in (source, target)]
+
+
+def _translate(
+    translator: Translator, sources: list[str], search: dict[str, Any]
+) -> tuple[list[str], dict[str, Any]]:
+    """The translations, and the numbers of the lines that were too long to read or to finish."""
+    numbers = range(1, len(sources) + 1)
+    with progress_bar("Translating", len(sources)) as show:
+
+        def work(kept: Sequence[int]) -> list[Translation]:
+            lines = [sources[i] for i in kept]
+            return translator.translate(lines, attention=False, progress=show, **search)
+
+        results = dict(zip(numbers, skipping_long(work, numbers), strict=True))
+    return [one.text if one else "" for one in results.values()], {
+        "skipped_lines": [n for n, one in results.items() if one is None],
+        "unfinished_lines": [n for n, one in results.items() if one and one.hit_length_limit],
+    }
+
+
+def _name_systems(paths: Sequence[Path], given: list[str] | None) -> list[str]:
+    """By default, the least of each path that tells it from the others."""
+    if given:
+        if len(given) != len(paths) or len(set(given)) < len(given):
+            raise InputError(
+                f"give --name once for each of the {len(paths)} systems, all different"
+            )
+        names = given
+    else:
+        parts = [_name_parts(path) for path in paths]
+        names = []
+        for mine in parts:
+            others = [other for other in parts if other != mine]
+            ends = (mine[-count:] for count in range(1, len(mine) + 1))
+            end = next((e for e in ends if all(o[-len(e) :] != e for o in others)), mine)
+            names.append(str(Path(*end)))
+        names = [n if names.count(n) == 1 else f"{n} ({i})" for i, n in enumerate(names, 1)]
+    return [name.encode(errors="replace").decode() for name in names]
+
+
+def _name_parts(path: Path) -> tuple[str, ...]:
+    if path == BUILT_IN:
+        return ("built-in",)
+    *folders, name = path.absolute().parts
+    return tuple(folders) if name == MODEL_NAME else (*folders, name.removesuffix(".safetensors"))
+
+
+def _as_file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip("-")[:40]
+
+
+def _summarize(systems: dict[str, Any]) -> Iterator[str]:
+    width = max(map(len, systems))
+    for name, rated in systems.items():
+        value, low, high = rated["bleu"].values()
+        yield f"{name:{width}}  BLEU {value:5.2f}  (95%: {low:.2f} to {high:.2f})"
