@@ -18,7 +18,8 @@ from fastnmt.ops.functional import pad
 
 ROOT = Path(__file__).parent.parent
 LAPTOP_PRESETS = [name for name in PRESETS if not name.endswith("-paper")]
-ISAS = _native.instruction_sets()
+# `make sanitize` names those that it has built with checks.
+ISAS = os.environ.get("FASTNMT_TEST_ISAS", "").split() or _native.instruction_sets()
 COMMAND = [sys.executable, "-m", "fastnmt"]
 
 
