@@ -17,6 +17,8 @@ import pybind11
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "sanitized"
 SANITIZERS = {"address": "address,undefined", "thread": "thread"}
+# In one corpus, the translators' many inputs would crowd out the networks'.
+FUZZING_SECONDS = {"programs": 450, "networks": 150}
 C_TESTS = [f"tests/capi/test_{name}.py" for name in ("host", "streaming", "text", "translate")]
 PYTHON_TESTS = ["tests/engine", "tests/models/test_engine.py", "tests/streaming"]
 # Beside `portable`, which no masked load hides from the sanitizers.
@@ -47,17 +49,13 @@ def fuzz(options):
     folder = BUILD / "fuzz"
     build(folder, "fuzz_model", FUZZER="ON", SANITIZED_SETS="portable")
     write_seeds(folder / "seeds")
-    (folder / "corpus").mkdir(exist_ok=True)
     limits = ["-max_len=32768", "-timeout=30", "-malloc_limit_mb=128", "-rss_limit_mb=2048"]
     # The entropic schedule would take a third of the time.
-    options = [
-        "-max_total_time=600",
-        "-entropic=0",
-        *limits,
-        f"-artifact_prefix={folder}/",
-        *options,
-    ]
-    run(folder / "fuzz_model", *options, folder / "corpus", folder / "seeds")
+    options = ["-entropic=0", *limits, f"-artifact_prefix={folder}/", *options]
+    for kind, seconds in FUZZING_SECONDS.items():
+        (corpus := folder / "corpus" / kind).mkdir(parents=True, exist_ok=True)
+        seeds = folder / "seeds" / kind
+        run(folder / "fuzz_model", f"-max_total_time={seconds}", *options, corpus, seeds)
 
 
 def shared_runtime(kind):

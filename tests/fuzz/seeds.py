@@ -62,13 +62,21 @@ def describe(file):
 
 
 def write_seeds(folder):
-    folder.mkdir(parents=True, exist_ok=True)
+    for kind, write in ("programs", write_programs), ("networks", write_networks):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+        write(folder / kind)
+
+
+def write_programs(folder):
     for i, name in enumerate(VARIANTS):
         file = export_model(small_model(name)).with_precision("int8" if i % 3 else "fp32")
         file.manifest["suppressed"] = [1]
         (folder / f"{name}.json").write_text(describe(file))
         if name in ("cgru", "lm", "belinkov-target"):
             file.save(folder / f"{name}.safetensors")
+
+
+def write_networks(folder):
     path = folder / "network.safetensors"
     for i, modules in reversed(list(enumerate(chains()))):  # The smallest stays.
         save_layers(modules, path, "int8" if i % 2 else "fp32")

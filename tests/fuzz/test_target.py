@@ -20,7 +20,7 @@ def test_the_target_compiles():
 
 def test_the_seeds_hold_every_operation_of_a_program(tmp_path):
     write_seeds(tmp_path)
-    seeds = "".join(json.dumps(json.loads(path.read_text())) for path in tmp_path.glob("*.json"))
+    seeds = "".join(json.dumps(json.loads(path.read_text())) for path in tmp_path.glob("*/*.json"))
     known = re.findall(r'\{"(\w+)", Op::', (ROOT / "csrc/engine/program.cpp").read_text())
     assert known
     assert set(known) <= set(re.findall(r'"op": "(\w+)"', seeds))
