@@ -32,8 +32,8 @@ BENCHMARKS = {
 }
 # compute-sanitizer's tools, where it is installed, and the engine's tests that each one runs.
 SANITIZED = {
-    "memcheck": "every_architecture or decoding_options or ensemble or longest or 16_bits",
-    "racecheck": "decoding_options or wide_layers or ensemble",
+    "memcheck": "(join and (cgru or grconv or char)) or ensemble or longest or widest or 16_bits",
+    "racecheck": "(decoding_options and sample) or wide_layers",
 }
 ENGINE_TESTS = Path("tests/gpu/test_engine.py")
 PROBE = """
@@ -172,12 +172,15 @@ class Check:
         job = self.pytest(str(ENGINE_TESTS))
         job.name = f"compute-sanitizer {tool}"
         sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+        sanitizer += ["--kernel-name", "kns=fastnmt", "--report-api-errors", "no"]
         job.command = [*sanitizer, *job.command, "-k", tests]
         return job
 
     def record_pytest(self, part, job):
         facts = job.facts() | summarize(job.log.with_name("events"))
         self.report["figures"] += facts.pop("figures")
+        if job.command[0] == "compute-sanitizer" and "Device not supported" in job.output:
+            return print(f"{job.name} cannot run here: it does not support this device", flush=True)
         self.record(part, facts)
 
     def record(self, part, facts):

@@ -118,21 +118,36 @@ def test_grconv_gating(record, batch, backward):
     record(f"{name}: times the best peer", ratio, least=None if by_bandwidth else 1.5)
 
 
+def assert_scored_right(exact, sources, found):
+    """Near-ties can change the tokens. Their log-probability must be the CPU's, to a small part of
+    what another source would change it by."""
+    targets, log_probs = zip(*found, strict=True)
+    others = random_sources([32] * 16, exact.source_vocabulary, seed=1)
+    change = torch.tensor(exact.score(others, [targets[0]] * 16)).std()
+    errors = torch.tensor(exact.score(sources, targets)) - torch.tensor(log_probs)
+    assert errors.abs().max() < 0.25 * change
+
+
 @pytest.mark.parametrize("preset", ["cgru", "rnnenc-paper", "grconv-paper"])
 def test_decoding(record, tmp_path, preset):
     """Random weights, 32 tokens in and 30 steps out, so the peer neither pads nor idles."""
     torch.manual_seed(0)
     config = PRESETS[preset]
-    model = Seq2Seq(config).eval()
+    model = Seq2Seq(config).eval().requires_grad_(False)
+    for matrix in (one for one in model.parameters() if one.dim() == 2):
+        matrix.normal_(std=matrix.shape[1] ** -0.5)  # Large enough that the source matters.
+    if config.encoder == "grconv":
+        model.source_embedding.normal_(std=4)  # Its root averages the words away.
     export_model(model).save(path := tmp_path / "model.safetensors")
     engine = _native.Engine(_native.ModelReader(str(path)), "fp16", None, "", "cuda", prepare())
+    exact = _native.Engine(_native.ModelReader(str(path)))
     theirs = GraphedSearch(model.to(cuda.DEVICE, torch.half), 5, batch_size=256, steps=30)
     for count, target in (1, 5), (256, 2):
         sources = random_sources([32] * count, config.source_vocab_size)
         ours = partial(engine.search, sources, beam_size=5, min_length=30, max_length=30)
-        # Random weights make near-ties, so the tokens may differ where the scores may not.
-        scores = [best[2] for [best] in ours().hypotheses()]
-        assert scores == pytest.approx([found.score for found in theirs(sources)], rel=0.02)
+        found = [best[:2] for [best] in ours().hypotheses()]
+        assert_scored_right(exact, sources, found)
+        assert_scored_right(exact, sources, [one[:2] for one in theirs(sources)])
         watches = [Stopwatch(lambda o=ours: o().hypotheses()), Stopwatch(partial(theirs, sources))]
         race(watches, ROUNDS)
         seconds = [watch.median for watch in watches]

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from fastnmt.errors import DeviceError
@@ -19,6 +20,8 @@ def prepare() -> bytes:
     """The library for the engine. pip's cuBLAS is not on the loader's path, so this loads it."""
     path, nvidia = module_path(), importlib.util.find_spec("nvidia")
     for folder in (nvidia and nvidia.submodule_search_locations) or []:
-        for cublas in Path(folder).glob("*/lib/libcublas.so.*"):
-            ctypes.CDLL(str(cublas))
+        # Its own libcublasLt comes first, or a toolkit's on LD_LIBRARY_PATH would stand in for it.
+        for library in sorted(Path(folder).glob("*/lib/libcublas*.so.*"), reverse=True):
+            with suppress(OSError):  # The engine says so if it finds none.
+                ctypes.CDLL(str(library))
     return os.fsencode(path)

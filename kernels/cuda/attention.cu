@@ -10,10 +10,14 @@ namespace {
 // A graph's launches cannot depend on the sentences' lengths, so this many blocks share the tokens.
 constexpr int kTokenParts = 32;
 constexpr int kLaneColumns = 4, kWarpColumns = kLanes * kLaneColumns;
+// Loops take this many turns at once, with no branch between their loads. Past the end, they read
+// the last again and drop it.
+constexpr int kTurns = 8;
 
 // Within 1e-6 of tanh, in a third of tanhf's instructions.
 __device__ float quick_tanh(float x) { return 1 - __fdividef(2, __expf(2 * x) + 1); }
 
+template <bool kAdditive>
 __global__ void scores(const Scores call) {
   const int row = blockIdx.x / kTokenParts * kWarps + warp();
   if (row >= call.rows) return;
@@ -22,9 +26,19 @@ __global__ void scores(const Scores call) {
   for (int token = blockIdx.x % kTokenParts; token < length; token += kTokenParts) {
     const float* key = row_of(call.keys.tokens, first + token);
     float sum = 0;
-#pragma unroll 8
-    for (int i = lane(); i < call.width; i += kLanes)
-      sum += call.vector ? call.vector[i] * quick_tanh(query[i] + key[i]) : query[i] * key[i];
+    for (int start = lane(); start < call.width; start += kTurns * kLanes) {
+      float q[kTurns], k[kTurns], v[kTurns];
+#pragma unroll
+      for (int j = 0; j < kTurns; ++j) {
+        const int i = min(start + j * kLanes, call.width - 1);
+        q[j] = query[i], k[j] = key[i], v[j] = kAdditive ? call.vector[i] : 0;
+      }
+#pragma unroll
+      for (int j = 0; j < kTurns; ++j) {
+        const float term = kAdditive ? v[j] * quick_tanh(q[j] + k[j]) : q[j] * k[j];
+        sum += start + j * kLanes < call.width ? term : 0;
+      }
+    }
     sum = across_warp<Sum>(sum);
     if (lane() == 0) row_of(call.out, row)[token] = call.scale * sum;
   }
@@ -73,14 +87,28 @@ __global__ void weighted_sum(const WeightedSum call) {
   const int start = blockIdx.x % tiles * kWarpColumns + lane();
   const int first = call.values.firsts[row], length = call.values.lengths[row];
   const float* weights = call.weights.data ? row_of(call.weights, row) : nullptr;
+  const float even = 1.0f / length;
   float sums[kLaneColumns] = {};
-#pragma unroll 8
-  for (int token = 0; token < length; ++token) {
-    const float* value = row_of(call.values.tokens, first + token);
-    const float weight = weights ? weights[token] : 1.0f / length;
+  for (int next = 0; next < length; next += kTurns) {
+    float shares[kTurns], values[kTurns][kLaneColumns];
+    const float* rows[kTurns];
 #pragma unroll
-    for (int i = 0; i < kLaneColumns; ++i)
-      if (start + i * kLanes < call.width) sums[i] += weight * value[start + i * kLanes];
+    for (int j = 0; j < kTurns; ++j) {
+      const int token = min(next + j, length - 1);
+      rows[j] = row_of(call.values.tokens, first + token);
+      shares[j] = next + j >= length ? 0 : weights ? weights[token] : even;
+    }
+#pragma unroll
+    for (int j = 0; j < kTurns; ++j) {
+#pragma unroll
+      for (int i = 0; i < kLaneColumns; ++i)
+        values[j][i] = rows[j][min(start + i * kLanes, call.width - 1)];
+    }
+#pragma unroll
+    for (int j = 0; j < kTurns; ++j) {
+#pragma unroll
+      for (int i = 0; i < kLaneColumns; ++i) sums[i] += shares[j] * values[j][i];
+    }
   }
 #pragma unroll
   for (int i = 0; i < kLaneColumns; ++i)
@@ -90,7 +118,8 @@ __global__ void weighted_sum(const WeightedSum call) {
 }  // namespace
 
 void launch(const Queue& queue, const Scores& call) {
-  launch(queue, scores, call, parts(call.rows, kWarps) * kTokenParts);
+  launch(queue, call.vector ? scores<true> : scores<false>, call,
+         parts(call.rows, kWarps) * kTokenParts);
 }
 
 void launch(const Queue& queue, const Weigh& call) {

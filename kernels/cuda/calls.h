@@ -112,6 +112,7 @@ struct Merge {
   int rows, width;
   bool hard;
   const int32_t* lefts;
+  const float* bias;  // Optional, and not yet in the sums.
   Rows sums, nodes, out;
 };
 
@@ -172,7 +173,9 @@ struct Select {
   const Output* outputs;
   const uint8_t* suppressed;
   const Settings* settings;
-  const int32_t *forced, *ban_ends, *bans;  // Each row's bans are sorted, and follow the last's.
+  const int32_t *forced, *ban_ends;
+  // Each row's bans are sorted, and follow the last's. Up to `rows` of them are in the first list.
+  const int32_t *few_bans, *many_bans;
   const double* draws;
   Candidate* candidates;  // k for each row, or one if it is drawn.
   int32_t* counts;        // Or kOverflowed.

@@ -1,6 +1,7 @@
 // Streams, memory and graphs, over the CUDA runtime.
 #include <algorithm>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -10,11 +11,23 @@
 
 namespace fastnmt::cuda {
 
-static void launch(const Queue& queue, const GruCall& call) {
+static void launch(const Queue& queue, GruCall call) {
+  check(cudaGetDevice(&call.device));
   if (const char* error = fastnmt_cuda_gru(&call, queue.stream)) throw std::runtime_error(error);
 }
 
 namespace {
+
+// Destroying a cuBLAS handle waits for the whole device, which spoils any thread's capture.
+std::mutex capturing;
+
+// The runtime can return to a device only by opening it, which takes memory there. The driver can
+// return to whatever the thread had.
+struct Contexts {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  int (*get)(void**) = reinterpret_cast<decltype(get)>(dlsym(driver, "cuCtxGetCurrent"));
+  int (*set)(void*) = reinterpret_cast<decltype(set)>(dlsym(driver, "cuCtxSetCurrent"));
+};
 
 class Stream final : public Gpu {
  public:
@@ -25,7 +38,8 @@ class Stream final : public Gpu {
     check(cudaGetDeviceProperties(&properties_, device));
     if (properties_.major < 8)
       throw std::runtime_error(std::string(name()) + " is below compute capability 8.0");
-    const int previous = enter();
+    if (!contexts_.get || !contexts_.set) throw std::runtime_error("libcuda.so.1 is missing");
+    void* previous = enter();
     const cudaError_t error = cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking);
     leave(previous);
     check(error);
@@ -33,8 +47,9 @@ class Stream final : public Gpu {
 
   // After a fault every call fails, and there is nothing to do about it.
   ~Stream() override {
-    int previous = device_;
-    cudaGetDevice(&previous);
+    const std::lock_guard<std::mutex> lock(capturing);
+    void* previous = nullptr;
+    contexts_.get(&previous);
     cudaSetDevice(device_);
     cudaStreamSynchronize(stream_);
     for (const cudaGraphExec_t graph : graphs_) cudaGraphExecDestroy(graph);
@@ -42,22 +57,20 @@ class Stream final : public Gpu {
     for (void* memory : on_device_) cudaFree(memory);
     for (void* memory : on_host_) cudaFreeHost(memory);
     cudaStreamDestroy(stream_);
-    leave(previous);
     cudaGetLastError();
+    leave(previous);
   }
 
   const char* name() const override { return properties_.name; }
 
-  int enter() override {
-    int previous = 0;
-    check(cudaGetDevice(&previous));
+  void* enter() override {
+    void* previous = nullptr;
+    contexts_.get(&previous);
     check(cudaSetDevice(device_));
     return previous;
   }
 
-  void leave(int previous) noexcept override {
-    if (previous != device_) cudaSetDevice(previous);
-  }
+  void leave(void* previous) noexcept override { contexts_.set(previous); }
 
   size_t free_bytes() override {
     size_t free = 0, total = 0;
@@ -105,7 +118,8 @@ class Stream final : public Gpu {
   void replay(int graph) override { check(cudaGraphLaunch(graphs_[graph], stream_)); }
 
   int capture(const std::function<void()>& queue) override {
-    // Relaxed, so that cuBLAS may set itself up for a new shape, and other threads go on.
+    const std::lock_guard<std::mutex> lock(capturing);
+    // Relaxed, so that cuBLAS may set itself up for a new shape.
     check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed));
     cudaGraph_t graph = nullptr;
     try {
@@ -138,6 +152,7 @@ class Stream final : public Gpu {
   }
 
   const int device_;
+  const Contexts contexts_;
   cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
   std::unique_ptr<Cublas> cublas_;

@@ -9,7 +9,7 @@
 namespace fastnmt::cuda {
 
 // Changes with anything in this header or in calls.h, so that a stale library is refused.
-constexpr int kInterface = 1;
+constexpr int kInterface = 2;
 
 // A stream on one device, with the memory and the graphs that it owns. One thread at a time may
 // call it, between `enter` and `leave`. Failures throw std::runtime_error.
@@ -17,9 +17,9 @@ class Gpu {
  public:
   virtual ~Gpu() = default;
   virtual const char* name() const = 0;
-  // Makes the device the thread's current one, and returns the one that was.
-  virtual int enter() = 0;
-  virtual void leave(int previous) noexcept = 0;
+  // Makes the device the thread's current one, and returns the context that was, if any.
+  virtual void* enter() = 0;
+  virtual void leave(void* previous) noexcept = 0;
 
   virtual size_t free_bytes() = 0;
   // Null if there is no room. Kernels can write to the host's memory too, which is pinned.

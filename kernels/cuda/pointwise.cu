@@ -72,9 +72,11 @@ __global__ void gather(const Gather call) {
 __global__ void merge(const Merge call) {
   const auto [row, column] = place_in(call.width);
   if (row >= call.rows) return;
-  const float *sums = row_of(call.sums, row), *gates = sums + call.width;
+  const float* products = row_of(call.sums, row);
+  const auto sum = [&](int i) { return products[i] + (call.bias ? call.bias[i] : 0); };
+  const float gates[] = {sum(call.width), sum(call.width + 1), sum(call.width + 2)};
   const int node = call.lefts[row];
-  const float fresh = activate(Activation::kRelu, sums[column]);
+  const float fresh = activate(Activation::kRelu, sum(column));
   const float left = row_of(call.nodes, node)[column], right = row_of(call.nodes, node + 1)[column];
   const float top = fmaxf(gates[0], fmaxf(gates[1], gates[2]));
   const float a = expf(gates[0] - top), b = expf(gates[1] - top), c = expf(gates[2] - top);

@@ -56,7 +56,8 @@ __global__ void many_rows(const Product call) {
 
 // A block takes 8 rows of x, through shared memory. Each warp multiplies them by 4 of the weight's:
 // a unit's gates, or as many units' as fit. So one read of shared memory serves 16 multiply-adds.
-constexpr int kTileRows = kWarps, kTileColumns = 1024, kWarpOutputs = 4;
+constexpr int kTileRows = kWarps, kTileColumns = 512, kWarpOutputs = 4;
+constexpr int kLaneInputs = kTileColumns / kLanes, kLaneFours = kLaneInputs / 4;
 static_assert(kTileRows * kWarpOutputs == kLanes, "In the end each lane holds one row's sums.");
 
 template <class T>
@@ -87,14 +88,13 @@ __device__ void total(float (&sums)[kTileRows][kOutputs]) {
 }
 
 template <Kind kKind, class T>
-__global__ void __launch_bounds__(kThreads) few_rows(const Product call) {
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 2 : 1) few_rows(const Product call) {
   constexpr int kUnits = kWarpOutputs / kGates<kKind>, kOutputs = kUnits * kGates<kKind>;
   const Matrix& weight = call.weight;
   const int units = weight.rows / kGates<kKind>, tiles = int(parts(call.rows, kTileRows));
   const int first_row = blockIdx.x % tiles * kTileRows,
             rows = min(kTileRows, call.rows - first_row);
   const int first_unit = (blockIdx.x / tiles * kWarps + warp()) * kUnits;
-  const int tile_stride = min(kTileColumns, weight.stride);
 
   const Four<T>* weights[kOutputs];
 #pragma unroll
@@ -103,31 +103,43 @@ __global__ void __launch_bounds__(kThreads) few_rows(const Product call) {
     weights[i] = static_cast<const Four<T>*>(weight.data) + row * (weight.stride / 4);
   }
 
+  const float* own_row = row_of(call.x, first_row + min(warp(), rows - 1));
   float sums[kTileRows][kOutputs] = {};
   for (int start = 0; start < weight.stride; start += kTileColumns) {
-    const int size = min(kTileColumns, weight.stride - start);
-    if (start > 0) __syncthreads();
-    if (warp() < rows) {
-      const float* x = row_of(call.x, first_row + warp()) + start;
-      float* to = reinterpret_cast<float*>(shared_memory) + warp() * tile_stride;
-#pragma unroll 8
-      for (int i = lane(); i < size; i += kLanes) to[i] = start + i < weight.columns ? x[i] : 0;
+    // A tile's loads all start before any is used, so that it waits for memory once. Past the end
+    // of the weights, the last are read again and multiplied by zeros.
+    Four<T> stored[kLaneFours][kOutputs];
+#pragma unroll
+    for (int j = 0; j < kLaneFours; ++j) {
+      const int four = min(start / 4 + j * kLanes + lane(), weight.stride / 4 - 1);
+#pragma unroll
+      for (int i = 0; i < kOutputs; ++i) stored[j][i] = weights[i][four];
     }
+    float inputs[kLaneInputs];
+#pragma unroll
+    for (int j = 0; j < kLaneInputs; ++j) {
+      const int column = start + j * kLanes + lane();
+      inputs[j] = warp() < rows && column < weight.columns ? own_row[column] : 0;
+    }
+    if (start > 0) __syncthreads();
+    float* to = reinterpret_cast<float*>(shared_memory) + warp() * kTileColumns + lane();
+#pragma unroll
+    for (int j = 0; j < kLaneInputs; ++j) to[j * kLanes] = inputs[j];
     __syncthreads();
 
-#pragma unroll 4
-    for (int four = lane(); four < size / 4; four += kLanes) {
+#pragma unroll
+    for (int j = 0; j < kLaneFours; ++j) {
+      if (start + 4 * j * kLanes >= weight.columns) break;
       float4 w[kOutputs];
 #pragma unroll
       for (int i = 0; i < kOutputs; ++i) {
-        const Four<T> stored = weights[i][start / 4 + four];
-        const T* n = stored.numbers;
+        const T* n = stored[j][i].numbers;
         w[i] = {float(n[0]), float(n[1]), float(n[2]), float(n[3])};
       }
 #pragma unroll
       for (int row = 0; row < kTileRows; ++row) {
         if (row >= rows) break;
-        const float4 x = shared_memory[row * (tile_stride / 4) + four];
+        const float4 x = shared_memory[(row * kLaneFours + j) * kLanes + lane()];
 #pragma unroll
         for (int i = 0; i < kOutputs; ++i) {
           float& sum = sums[row][i];
@@ -155,7 +167,7 @@ void launch_kind(const Queue& queue, const Product& call) {
   if (call.rows <= Product::kFewRows) {
     const int64_t blocks =
         parts(call.rows, kTileRows) * parts(units, kWarps * (kWarpOutputs / kGates<kKind>));
-    const size_t bytes = sizeof(float) * kTileRows * min(kTileColumns, weight.stride);
+    const size_t bytes = sizeof(float) * kTileRows * kTileColumns;
     return with_type(weight.type, [&](auto number) {
       launch(queue, few_rows<kKind, decltype(number)>, call, blocks, kThreads, bytes);
     });

@@ -218,8 +218,10 @@ __global__ void __launch_bounds__(kMostThreads) choose(const Select call) {
                             ? mix(call, row)
                             : Logits{row_of(only.logits, row), only.bias, call.vocabulary};
   const Normaliser normalise = survey(logits);
+  const int32_t* bans =
+      call.ban_ends[settings.rows - 1] <= call.rows ? call.few_bans : call.many_bans;
   const Rules rules{call.suppressed, settings.unsuppressed,
-                    call.bans + (row ? call.ban_ends[row - 1] : 0), call.bans + call.ban_ends[row]};
+                    bans + (row ? call.ban_ends[row - 1] : 0), bans + call.ban_ends[row]};
 
   Select::Candidate* out = call.candidates + int64_t{row} * (settings.sample ? 1 : settings.k);
   int count = 0;

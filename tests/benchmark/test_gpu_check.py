@@ -87,7 +87,7 @@ def test_a_faulty_kernel_does_not_stop_the_others(check):
 
 def test_a_sanitizers_finding_is_a_failure(check, tmp_path, monkeypatch):
     tool = tmp_path / "compute-sanitizer"
-    tool.write_text('#!/bin/sh\ntool=$2; shift 4; "$@" && [ $tool = memcheck ]\n')
+    tool.write_text('#!/bin/sh\ntool=$2; shift 8; "$@" && [ $tool = memcheck ]\n')
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     report = check(engine=FINE.replace("test_fine", "test_ensemble"))

@@ -8,8 +8,6 @@ from tests.support import ROOT
 
 SHIM, KERNELS = ROOT / "tests/gpu/shim", ROOT / "kernels/cuda"
 _COMPILER = ["c++", "-std=c++20", "-fPIC", "-fno-strict-aliasing", f"-I{SHIM}", f"-I{ROOT}"]
-# The name under which the kernels look for cuBLAS. Each copy of the library keeps to its own state.
-_LINKER = ["-shared", "-Wl,-soname,libcublas.so.0", "-Wl,-Bsymbolic"]
 
 
 def _compile(source, output, *options):
@@ -32,7 +30,7 @@ class Library:
 
     def __init__(self, folder: Path, runtime, source=None):
         """All the kernels, or only this source."""
-        options = ("-O0", "-shared", "-Wl,-Bsymbolic") if source else ("-O2", *_LINKER)
+        options = "-O0" if source else "-O2", "-shared", "-Wl,-Bsymbolic"
         source = source or joined(KERNELS.glob("*.cu"))
         path = str(_compile(source, folder / "kernels.so", *options, runtime))
         vars(self).update(path=path, loaded=ctypes.CDLL(path))

@@ -45,7 +45,7 @@ def test_the_commands(gpu, tmp_path):
     save_text_model(language_model := tmp_path / "lm.safetensors", "lm")
     (pairs := tmp_path / "pairs.tsv").write_text("A dog runs.\tUn chien.\n")
     commands = [
-        ("translate", "-m", model, "-m", model, "A dog runs.", "--max-length", 5),
+        ("translate", "-m", model, "-m", model, "A dog runs.", "--no-split", "--max-length", 5),
         ("sample", "-m", language_model, "--seed", 1, "--max-length", 5),
     ]
     for command in commands:

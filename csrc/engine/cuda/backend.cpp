@@ -35,17 +35,18 @@ struct CudaBackend::Packet {
         slots(parents + rows),
         forced(slots + rows),
         ban_ends(forced + rows),
-        firsts(ban_ends + rows),
+        bans(ban_ends + rows),
+        firsts(bans + rows),
         lengths(firsts + members * rows) {}
 
   static size_t bytes(int rows, int members) {
     static_assert(sizeof(Select::Settings) % alignof(double) == 0);
-    return sizeof(Select::Settings) + rows * (sizeof(double) + (5 + 2 * members) * sizeof(int32_t));
+    return sizeof(Select::Settings) + rows * (sizeof(double) + (6 + 2 * members) * sizeof(int32_t));
   }
 
   Select::Settings* settings;
   double* draws;
-  int32_t *tokens, *parents, *slots, *forced, *ban_ends;
+  int32_t *tokens, *parents, *slots, *forced, *ban_ends, *bans;
   int32_t *firsts, *lengths;  // (members, rows)
 };
 
@@ -69,7 +70,7 @@ CudaBackend::CudaBackend(std::span<const Member> members, const Address& address
              .members = count,
              .outputs = stream_.copy_of(outputs),
              .suppressed = members[0].weights->suppressed(),
-             .bans = bans_on_device_,
+             .many_bans = bans_on_device_,
              .candidates = stream_.allocate_on_host<Select::Candidate>(rows * kMostCandidates),
              .counts = stream_.allocate_on_host<int32_t>(rows)};
   stream_.start_cublas();
@@ -98,7 +99,8 @@ void CudaBackend::queue_step(int rows) {
                       packet.lengths + i * rows, &packet.settings->attention});
   }
   select_.rows = rows, select_.settings = packet.settings, select_.draws = packet.draws;
-  select_.forced = packet.forced, select_.ban_ends = packet.ban_ends;
+  select_.forced = packet.forced, select_.ban_ends = packet.ban_ends,
+  select_.few_bans = packet.bans;
   stream_.run("choosing tokens", select_);
 }
 
@@ -156,7 +158,8 @@ void CudaBackend::write_inputs(const Step& step, int rows) {
     bans_.erase(std::unique(bans_.begin() + first, bans_.end()), bans_.end());
     packet.ban_ends[row] = int(bans_.size());
   }
-  if (!bans_.empty()) stream_.upload(bans_on_device_, bans_);
+  if (std::ssize(bans_) > rows) return stream_.upload(bans_on_device_, bans_);
+  std::ranges::copy(bans_, packet.bans);
 }
 
 void CudaBackend::read_selection(const Choice& choice) {

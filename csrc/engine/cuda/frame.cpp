@@ -65,14 +65,14 @@ void Frame::plan(const Node& node, int64_t rows) {
   } else if (node.op == Op::kSelfAttention) {
     scratch = stream_.rows(rows, longest);
   } else if (node.op == Op::kGrConv) {
-    // Two sets of nodes, and the sums. With no padding, two neighbours read as one row.
+    // The sums, and two sets of nodes.
     rows = capacity_.group_tokens;
-    scratch = {stream_.allocate<float>(rows * (2 * size + padded(size + 3))), size};
+    scratch = stream_.rows(rows, padded(size + 3) + 2 * size);
   }
 
   if (!own.matrix.data || node.op == Op::kEmbed) return;
   narrowed_bytes_ = std::max(narrowed_bytes_, rows * own.matrix.stride * bytes_of(own.matrix.type));
-  if (&node != &program_.output_layer)
+  if (&node != &program_.output_layer && node.op != Op::kGrConv)
     sum_count_ = std::max(sum_count_, rows * padded(own.matrix.rows));
 }
 

@@ -178,14 +178,15 @@ void Frame::recur(const Node& node) {
 void Frame::grconv(const Node& node) {
   const NodeWeights& own = weights_.of(node);
   const int size = width(node.output);
-  const Rows both = scratch_[node.output];
-  const int64_t set = int64_t{capacity_.group_tokens} * size;
-  Rows nodes = both, parents{both.data + set, size};
-  const Rows sums{both.data + 2 * set, padded(size + 3)};
+  const int64_t tokens = capacity_.group_tokens;
+  const Rows sums{scratch_[node.output].data, padded(size + 3)};
+  // With no padding, two neighbours read as one row.
+  const Rows both{sums.data + tokens * sums.stride, size};
+  Rows nodes = both, parents{both.data + tokens * size, size};
   copy(node.name, values_[node.first], nodes, group_.tokens, size);
   for (const auto [lefts, rows] : group_.levels) {
-    product(node, {Product::Kind::kLinear, rows, nodes.at(lefts), own.matrix, own.bias, sums});
-    stream_.run(node.name, Merge{rows, size, node.hard, lefts, sums, nodes, parents});
+    product(node, {Product::Kind::kLinear, rows, nodes.at(lefts), own.matrix, nullptr, sums});
+    stream_.run(node.name, Merge{rows, size, node.hard, lefts, own.bias, sums, nodes, parents});
     std::swap(nodes, parents);
   }
   copy(node.name, both.at(group_.roots), values_[node.output], group_.sentences, size);

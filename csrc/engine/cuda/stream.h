@@ -34,7 +34,7 @@ class Stream {
 
    private:
     Gpu& gpu_;
-    const int previous_;
+    void* const previous_;
   };
 
   const char* name() const { return gpu_->name(); }

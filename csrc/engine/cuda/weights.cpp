@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace fastnmt::cuda {
 namespace {
@@ -43,14 +44,24 @@ void Weights::load(const Node& node, ModelFile& file) {
   }
   const cpu::Matrix stored = file.read_matrix(node.weight, Precision::kFp32);
   const std::span values(stored.values);
-  if (node.op == Op::kGru && stream_.holds_gru(stored.columns))
-    own.persistent = stream_.copy_of(stored.values);
   if (gru && !node.reset_after) {
     own.matrix = narrow(node.weight, values.first(values.size() / 3 * 2), stored.columns);
     own.candidate = narrow(node.weight, values.last(values.size() / 3), stored.columns);
   } else {
     own.matrix = matrices_[node.weight] = narrow(node.weight, values, stored.columns);
   }
+  if (node.op != Op::kGru || !stream_.holds_gru(stored.columns)) return;
+  own.persistent = stream_.allocate<float>(values.size());
+  widen(own.matrix, own.persistent);
+  if (own.candidate.data) widen(own.candidate, own.persistent + values.size() / 3 * 2);
+}
+
+void Weights::widen(const Matrix& matrix, float* to) {
+  std::vector<int32_t> rows(matrix.rows);
+  std::iota(rows.begin(), rows.end(), 0);
+  int32_t* ids = stream_.copy_of(rows);
+  stream_.run("loading a GRU", Embed{matrix.rows, 1, matrix, ids, nullptr, {to, matrix.columns}});
+  stream_.release(ids);
 }
 
 Matrix Weights::narrow(const std::string& name, std::span<const float> values, int columns) {

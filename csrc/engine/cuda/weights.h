@@ -11,7 +11,7 @@ struct NodeWeights {
   Matrix matrix, candidate;  // Cho's GRU has its gates in the first.
   float *bias = nullptr, *vector = nullptr;
   int32_t* spellings = nullptr;
-  float* persistent = nullptr;  // A GRU's matrix in fp32, if the persistent kernel can run it.
+  float* persistent = nullptr;  // A GRU's rounded matrix, if the persistent kernel can run it.
 };
 
 class Weights {
@@ -25,6 +25,7 @@ class Weights {
  private:
   void load(const Node& node, ModelFile& file);
   Matrix narrow(const std::string& name, std::span<const float> values, int columns);
+  void widen(const Matrix& matrix, float* to);
 
   const Type type_;
   Stream stream_;

@@ -7,6 +7,8 @@
 // device's memory starts as NaN, ends at a guard page, and is out of the host's reach.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -21,8 +23,8 @@
 #define __shared__
 #define __launch_bounds__(...)
 
-// So the code asks for libcublas.so.0, which is this library's own name.
-#define CUDART_VERSION 0
+#define CUDART_VERSION 13000
+#define dlopen(name, flags) shim::this_library()  // It is cuBLAS and the driver too.
 
 using std::max;
 using std::min;
@@ -59,6 +61,7 @@ void run_kernel(unsigned blocks, unsigned threads, size_t shared_bytes, bool tog
                 const Work& kernel);
 
 // runtime.cpp
+void* this_library();
 cudaError_t launch(Stream* stream, unsigned blocks, unsigned threads, size_t shared_bytes,
                    size_t allowed_bytes, bool together, Work kernel);
 cudaError_t queue(Stream* stream, Work work);

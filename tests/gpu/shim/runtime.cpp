@@ -15,10 +15,16 @@ int shim_multiprocessors = 132;
 int shim_megabytes = 80 * 1024;
 // Unless 0, the launch of this number from now is refused, or its kernel faults.
 int shim_refuse_launch = 0, shim_fault_in_kernel = 0;
-int shim_device = 0, shim_megabytes_used = 0;
+int shim_devices_opened = 0, shim_megabytes_used = 0;  // The first has a bit for each.
 int shim_allocations = 0, shim_launches = 0, shim_cooperative_launches = 0, shim_replays = 0;
 int shim_waits = 0;
 }
+
+// As in the driver, a thread starts with none. Here it is a device's number, plus one.
+static thread_local intptr_t context = 0;
+
+extern "C" int cuCtxGetCurrent(intptr_t* current) { return *current = context, 0; }
+extern "C" int cuCtxSetCurrent(intptr_t current) { return context = current, 0; }
 
 namespace shim {
 
@@ -27,7 +33,7 @@ struct Graph {
 };
 
 struct Stream {
-  int device;
+  intptr_t context;
   Graph queued;
   Graph* captured = nullptr;
 };
@@ -103,11 +109,17 @@ cudaError_t release(void* memory, bool on_device) {
 
 }  // namespace
 
+void* this_library() {
+  Dl_info found;
+  dladdr(&mutex, &found);
+  return (dlopen)(found.dli_fname, RTLD_NOW);
+}
+
 // The null stream is torch's, whose tensors are the host's.
 cudaError_t queue(Stream* stream, Work work) {
   const std::lock_guard lock(mutex);
   if (!stream) return run({work});
-  if (stream->device != shim_device) return fail("the stream is another device's");
+  if (stream->context != context) return fail("the stream is another device's");
   (stream->captured ? *stream->captured : stream->queued).work.push_back(work);
   return cudaSuccess;
 }
@@ -131,8 +143,11 @@ using namespace shim;
 
 const char* cudaGetErrorString(cudaError_t) { return failure; }
 cudaError_t cudaGetDeviceCount(int* count) { return *count = 2, cudaSuccess; }
-cudaError_t cudaGetDevice(int* device) { return *device = shim_device, cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return shim_device = max(device, 0), cudaSuccess; }
+cudaError_t cudaGetDevice(int* device) { return *device = max(int(context) - 1, 0), cudaSuccess; }
+cudaError_t cudaSetDevice(int device) {
+  context = max(device, 0) + 1;
+  return shim_devices_opened |= 1 << (context - 1), cudaSuccess;
+}
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   return *properties = {"host shim", 9, shim_multiprocessors, true}, cudaSuccess;
@@ -164,7 +179,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int, cudaS
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int) {
-  return *stream = new Stream{shim_device}, cudaSuccess;
+  return *stream = new Stream{context}, cudaSuccess;
 }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return delete stream, cudaSuccess; }
 
