@@ -27,6 +27,7 @@ class ModelReader:
     def read_bytes(self, name: str) -> bytes: ...
 
 class Results:
+    encoded: int
     rows: int
     multiply_adds: int
     def hypotheses(self) -> list[list[Hypothesis]]: ...
@@ -77,6 +78,13 @@ class Engine:
         seed: int = 0,
         attention: bool = False,
         progress: Callable[[int], object] | None = None,
+    ) -> Results: ...
+    def force(
+        self,
+        sources: Ids,
+        targets: Ids,
+        progress: Callable[[int], object] | None = None,
+        other_sources: Sequence[Ids] = (),
     ) -> Results: ...
     def score(
         self,

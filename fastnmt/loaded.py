@@ -182,7 +182,9 @@ def encode(sentences: list[str], noun: str, *readers: Reader) -> list[list[list[
         for index, sentence in enumerate(sentences):
             if not isinstance(sentence, str):
                 raise TypeError(f"the {noun} at index {index} is {sentence!r:.60}; expected a str")
-            if ids := tokenizer.encode_within(sentence, limit):
+            if not index or sentence != sentences[index - 1]:  # An n-best list repeats its sources.
+                ids = tokenizer.encode_within(sentence, limit)
+            if ids:
                 mine.append(ids)
             else:
                 exceeded[index] = limit

@@ -162,12 +162,11 @@ fastnmt_status fastnmt_score(const fastnmt_model* model, const fastnmt_ids* sour
                              fastnmt_error* error) {
   return guarded(error, [&](Guest& guest) {
     std::vector<Request> requests = requests_for(*require(model, "model"), sources, count);
-    for (size_t i = 0; i < count; ++i) {
+    for (size_t i = 0; i < count; ++i)
       requests[i].prefix = copy(require(targets, "targets")[i], model->target.facts, "target", i);
-      requests[i].whole = true;
-    }
     if (count) require(log_probs, "log_probs");
-    const Results results = run(*model, requests, {.beam_size = 1}, adopt_options(options), guest);
+    const Results results =
+        run(*model, requests, {.score_only = true}, adopt_options(options), guest);
     for (size_t i = 0; i < count; ++i) log_probs[i] = results.hypotheses[i][0].log_prob;
   });
 }

@@ -25,7 +25,7 @@ struct Step {
     int slot;
     Range rows;
   };
-  std::vector<Sentence> sentences;  // They cover the rows in order.
+  std::vector<Sentence> sentences;  // They cover the rows in order. Several may name one slot.
   // For each row:
   std::vector<int32_t> parents;  // Its row in the previous step, or -1 on a sentence's first.
   Tokens tokens;                 // What it reads: kNoToken on a sentence's first step.

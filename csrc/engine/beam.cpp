@@ -22,7 +22,6 @@ double uniform(std::initializer_list<uint64_t> keys) {
 
 int length_limit(const Request& request, const Lineup& lineup, const SearchOptions& options) {
   const int prefix = int(request.prefix.size());
-  if (request.whole) return prefix;
   if (options.max_length) return options.max_length;
   return std::max(prefix, options.min_length) +
          std::min(lineup.length_ratio * lineup.length(request), kLongestOutput);
@@ -51,16 +50,18 @@ Beam::Link::~Link() {
   while (previous.use_count() == 1) previous = std::move(previous->previous);
 }
 
-Beam::Beam(const Request& request, const SearchOptions& options, const Lineup& lineup)
-    : request_(&request),
+Beam::Beam(std::span<const Request> requests, int64_t place, const SearchOptions& options,
+           const Lineup& lineup)
+    : place_(place),
+      request_(&requests[place]),
       options_(&options),
       lineup_(&lineup),
       eos_(lineup.eos),
       attended_(options.attention && !lineup.attending.empty()
-                    ? lineup.members[lineup.attending[0]].length(request)
+                    ? lineup.members[lineup.attending[0]].length(*request_)
                     : 0),
-      width_(request.whole ? 1 : options.rows()),
-      limit_(length_limit(request, lineup, options)),
+      width_(options.rows()),
+      limit_(length_limit(*request_, lineup, options)),
       live_(options.sample ? width_ : 1) {
   for (int i = 0; i < std::ssize(live_); ++i) live_[i].number = i;
 }
@@ -187,7 +188,7 @@ void Beam::extend(const Selection& selection, const Backend& backend, int slot) 
     path.last->previous = parent.last;
     path.last->token = token;
     if (attended_) path.last->attention = attention(backend, slot, row);
-    if (length_ < limit_ && (token != eos_ || request_->whole)) {
+    if (length_ < limit_ && token != eos_) {
       live.push_back(std::move(path));
     } else {
       finish(std::move(path));
@@ -221,10 +222,10 @@ bool Beam::can_improve() const {
   return score(live_.front().log_prob, best_length, false) >= finished_[options_->n_best - 1].score;
 }
 
-std::vector<Hypothesis> Beam::results() {
+int64_t Beam::deliver(std::span<std::vector<Hypothesis>> hypotheses) {
   if (finished_.empty()) fail_for_want_of_tokens();
   finished_.resize(std::min<size_t>(finished_.size(), options_->n_best));
-  std::vector<Hypothesis> results;
+  std::vector<Hypothesis>& results = hypotheses[place_];
   for (const Path& path : finished_) {
     std::vector<const Link*> links;
     for (const Link* link = path.last.get(); link; link = link->previous.get())
@@ -238,7 +239,7 @@ std::vector<Hypothesis> Beam::results() {
                               (*link)->attention.end());
     }
   }
-  return results;
+  return 1;
 }
 
 }  // namespace fastnmt

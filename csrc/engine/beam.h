@@ -27,6 +27,8 @@ struct SearchOptions {
   int top_k = 0;  // 0 is every token.
   uint64_t seed = 0;
   bool attention = false;
+  // Each request's prefix is a whole target, which is only scored. It goes with no other option.
+  bool score_only = false;
 
   int rows() const { return sample ? n_best : beam_size; }
 };
@@ -34,7 +36,6 @@ struct SearchOptions {
 struct Request {
   std::vector<Tokens> sources;  // The sentence, once for each of an ensemble's tokenizers.
   Tokens prefix;                // How every hypothesis starts.
-  bool whole = false;           // The prefix is a whole target, which is only scored.
   uint64_t index = 0;           // With the seed, it fixes the samples.
 };
 
@@ -54,6 +55,7 @@ struct Lineup {
   int32_t eos = 0;
   int vocabulary = 0;
   int length_ratio = 1;  // The largest of the members'.
+  bool has_encoder = false;
 
   // The tokens in the longest of a request's sources.
   int length(const Request& request) const;
@@ -67,18 +69,19 @@ struct Hypothesis {
 
 class Beam {
  public:
-  Beam(const Request& request, const SearchOptions& options, const Lineup& lineup);
+  Beam(std::span<const Request> requests, int64_t place, const SearchOptions& options,
+       const Lineup& lineup);
 
-  // The most rows that it can still need in a step.
-  int width() const { return width_; }
+  // The most rows that it can need in the next step. No later step needs more.
+  std::span<const int> demand() const { return {&width_, 1}; }
   bool done() const { return live_.empty(); }
 
   // Appends the live hypotheses as rows.
   void add_rows(Step& step);
   // Extends them, once the back end has advanced that step.
   void extend(const Selection& selection, const Backend& backend, int slot);
-  // Best first; samples are in the order of their numbers.
-  std::vector<Hypothesis> results();
+  // Fills in its one request's: best first, or samples in the order of their numbers. Returns 1.
+  int64_t deliver(std::span<std::vector<Hypothesis>> hypotheses);
 
  private:
   // Hypotheses share their common past, and a pruned branch frees its own.
@@ -114,6 +117,7 @@ class Beam {
   double score(double log_prob, int length, bool ends_with_eos) const;
   bool can_improve() const;
 
+  int64_t place_;
   const Request* request_;
   const SearchOptions* options_;
   const Lineup* lineup_;

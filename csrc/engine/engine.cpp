@@ -57,11 +57,13 @@ void check_options(const SearchOptions& options, int vocabulary) {
     fail<InputError>("top_k is ", options.top_k, "; it must be a count, or 0 for every token");
 }
 
-void check_prefix(const Request& request, size_t index, int max_length, const Program& program) {
+void check_prefix(const Request& request, size_t index, const SearchOptions& options,
+                  const Program& program) {
+  const int max_length = options.max_length;
   const Tokens& prefix = request.prefix;
-  const char* side = request.whole ? "target" : "prefix";
+  const char* side = options.score_only ? "target" : "prefix";
   check_tokens(prefix, side, index, kMostTokens, program.target_vocabulary);
-  if (request.whole) {
+  if (options.score_only) {
     if (prefix.empty()) fail<InputError>("target ", index, " is empty; it needs at least its EOS");
   } else if (std::find(prefix.begin(), prefix.end(), program.eos) != prefix.end()) {
     fail<InputError>("prefix ", index, " holds the EOS");
@@ -111,6 +113,7 @@ void Engine::add(std::shared_ptr<const LoadedModel> member, int source) {
     lineup_.attending.push_back(int(lineup_.members.size()));
   lineup_.members.push_back({source, width, added.reads_eos});
   lineup_.length_ratio = std::max(lineup_.length_ratio, added.length_ratio);
+  lineup_.has_encoder |= added.source_vocabulary > 0;
   lineup_.eos = added.eos;
   lineup_.vocabulary = added.target_vocabulary;
 }
@@ -140,7 +143,7 @@ void Engine::check(std::span<const Request> requests, const SearchOptions& optio
       check_tokens(ids, "source", i, reader.most_source_tokens,
                    reader.source_vocabulary ? reader.source_vocabulary : INT32_MAX, width);
     }
-    check_prefix(requests[i], i, options.max_length, program());
+    check_prefix(requests[i], i, options, program());
   }
 }
 

@@ -88,15 +88,18 @@ Results search(const Engine& engine, Ids sources, std::vector<Ids> other_sources
   return run(engine, requests, options, progress);
 }
 
-std::vector<double> score(const Engine& engine, Ids sources, Ids targets,
-                          const py::object& progress, std::vector<Ids> other_sources) {
+Results force(const Engine& engine, Ids sources, Ids targets, const py::object& progress,
+              std::vector<Ids> other_sources) {
   std::vector<Request> requests = requests_for(std::move(sources), std::move(other_sources));
   check_count(requests.size(), targets.size(), "targets");
-  for (size_t i = 0; i < requests.size(); ++i) {
-    requests[i].prefix = std::move(targets[i]);
-    requests[i].whole = true;
-  }
-  const Results results = run(engine, requests, {.beam_size = 1}, progress);
+  for (size_t i = 0; i < requests.size(); ++i) requests[i].prefix = std::move(targets[i]);
+  return run(engine, requests, {.score_only = true}, progress);
+}
+
+std::vector<double> score(const Engine& engine, Ids sources, Ids targets,
+                          const py::object& progress, std::vector<Ids> other_sources) {
+  const Results results =
+      force(engine, std::move(sources), std::move(targets), progress, std::move(other_sources));
   std::vector<double> scores;
   for (const auto& hypotheses : results.hypotheses) scores.push_back(hypotheses[0].log_prob);
   return scores;
@@ -135,6 +138,7 @@ void bind_engine(py::module_& module) {
 
   py::class_<Results>(module, "Results")
       .def("hypotheses", to_python)
+      .def_readonly("encoded", &Results::encoded)
       .def_readonly("rows", &Results::rows)
       .def_readonly("multiply_adds", &Results::multiply_adds);
 
@@ -163,6 +167,8 @@ void bind_engine(py::module_& module) {
            "no_repeat_ngram"_a = 0, "unsuppressed"_a = kNoToken, "sample"_a = false,
            "temperature"_a = 1.0, "top_k"_a = 0, "seed"_a = 0, "attention"_a = false,
            "progress"_a = py::none())
+      .def("force", force, "sources"_a, "targets"_a, "progress"_a = py::none(),
+           "other_sources"_a = py::tuple())
       .def("score", score, "sources"_a, "targets"_a, "progress"_a = py::none(),
            "other_sources"_a = py::tuple());
 }

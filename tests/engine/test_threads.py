@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fastnmt import Translator
 from tests.support import run_python
 
 LINES = [f"I have {n} {thing}." for n in range(2, 30) for thing in ("cats", "very old books")]
@@ -65,6 +66,20 @@ def test_progress_can_cancel(translator):
         translator.translate(LINES * 1000, progress=cancel)
     assert 0 <= raised.value.args[0] < len(LINES) * 1000
     assert translator.translate(LINES) == expected
+
+
+def test_progress_can_cancel_while_only_another_thread_has_work():
+    lines = ["I like green tea."] * 2 + ["I like tea."] + ["Go."] * 5
+    prefixes = ["le " * 30] * 2 + ["le " * 1000] + [""] * 5
+
+    def cancel(done):
+        if done == len(lines) - 1:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        Translator(threads=2).translate(
+            lines, n_best=128, sample=True, top_k=1, prefix=prefixes, progress=cancel
+        )
 
 
 def test_ctrl_c_interrupts_the_engine():

@@ -106,6 +106,20 @@ def test_decoding_options(wide, options, gpu):
     assert_same(wide, random_sources([3, 1, 7], 1100), **options)
 
 
+def test_scoring_many_targets_for_a_source(tmp_path, gpu):
+    """More than fit in a step, so that several trees share a slot and wait their turn."""
+    engines = both(tiny_model("cgru"), tmp_path)
+    if gpu:
+        leave_little_memory(gpu)
+    targets = [[7, 7][: i % 3] + one for i, one in enumerate(random_sources([3, 2, 4] * 130))]
+    first, second = random_sources([3, 6])
+    sources = [first if i % 10 else second for i in range(len(targets))]
+    expected, found = (engine.force(sources, targets) for engine in engines)
+    assert found.encoded == 2
+    scores = [[one[0][1] for one in results.hypotheses()] for results in (expected, found)]
+    assert scores[1] == pytest.approx(scores[0], abs=2e-4)
+
+
 def test_scoring(wide):
     sources, targets = random_sources([3, 1, 7], 1100), random_sources([2, 9, 1], 1100, seed=1)
     expected, found = (engine.score(sources, targets) for engine in wide)
