@@ -20,7 +20,7 @@ from fastnmt.extras import install_command
 from fastnmt.stored import BUILT_IN
 from fastnmt.text.corpus import Corpus
 
-_INTERRUPTED = 130  # As shells report Ctrl-C.
+INTERRUPTED = 130  # As shells report Ctrl-C.
 
 
 def train(
@@ -61,9 +61,7 @@ def train(
         if value is not None and not value > 0:
             raise InputError(f"--{name} is {value}; it must be above 0")
 
-    for module in ("torch", "sacrebleu", "matplotlib", "filelock"):
-        if not importlib.util.find_spec(module):
-            raise InputError(f"training needs {module}: {install_command('train')}")
+    require_training()
 
     from fastnmt.training import trainer, values, workers
     from fastnmt.training.settings import DEFAULT_PRESET
@@ -73,10 +71,10 @@ def train(
     named = str(settings.pop("preset", DEFAULT_PRESET))
     if str(init_from) in ("built-in", "builtin") and init_from and not init_from.exists():
         init_from = BUILT_IN
-    text = _corpus(source, target, pairs, encoding, "--")
+    text = open_corpus(source, target, pairs, encoding, "--")
     valid = None
     if valid_source or valid_target or valid_pairs:
-        valid = _corpus(valid_source, valid_target, valid_pairs, encoding, "--valid-")
+        valid = open_corpus(valid_source, valid_target, valid_pairs, encoding, "--valid-")
 
     with progress_bar("Training", 1.0) as show, _stopping_gently() as (stop, listen):
 
@@ -99,7 +97,7 @@ def train(
             control=control,
         )
     if not result.is_finished:
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(INTERRUPTED)
     if os.environ.get("RANK", "0") == "0":
         state = "this run was already finished; nothing changed" if result.was_finished else "done"
         use = (
@@ -110,7 +108,13 @@ def train(
         report(f"{state}. {use} -m {shlex.quote(str(output))}")
 
 
-def _corpus(
+def require_training() -> None:
+    for module in ("torch", "sacrebleu", "matplotlib", "filelock"):
+        if not importlib.util.find_spec(module):
+            raise InputError(f"training needs {module}: {install_command('train')}")
+
+
+def open_corpus(
     source: Path | None, target: Path | None, pairs: Path | None, encoding: str, prefix: str
 ) -> Corpus:
     if pairs and not source and not target:

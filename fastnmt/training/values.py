@@ -24,17 +24,20 @@ def read_changes(changes: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The keys of a TOML file. Tables only group them."""
+def read_toml(path: Path) -> dict[str, Any]:
     data = path.read_bytes()
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        # Another code page can only matter in comments, since every key and value is ASCII.
-        document = tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"))
+        # Another code page can only matter in comments and names, since every setting is ASCII.
+        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The keys of a TOML file. Tables only group them."""
     values = {}
-    for name, entry in document.items():
+    for name, entry in read_toml(path).items():
         for key, value in entry.items() if isinstance(entry, dict) else [(name, entry)]:
             if key in values:
                 raise InputError(f"{path} sets {key} twice")
