@@ -5,7 +5,17 @@ from typing import Annotated
 import typer
 
 import fastnmt
-from fastnmt.cli import analyze, bench, evaluate, language_model, models, train, translate
+from fastnmt.cli import (
+    analyze,
+    bench,
+    evaluate,
+    language_model,
+    models,
+    rescore,
+    sweep,
+    train,
+    translate,
+)
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
 from fastnmt.extras import install_command
@@ -20,8 +30,10 @@ app.command()(evaluate.evaluate)
 app.command()(language_model.perplexity)
 app.command()(language_model.sample)
 app.command()(train.train)
+app.command()(sweep.sweep)
 app.command()(models.info)
 app.command()(models.export)
+app.add_typer(rescore.rescore, name="rescore")
 app.add_typer(models.convert, name="convert")
 app.add_typer(analyze.analyze, name="analyze")
 app.add_typer(bench.bench, name="bench")

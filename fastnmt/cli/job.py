@@ -9,6 +9,7 @@ from fastnmt.cli.batches import MOST_LINES, Waiting, skipping_long
 from fastnmt.cli.console import report
 from fastnmt.decoding import STOPPED_EARLY, Options
 from fastnmt.errors import InputError
+from fastnmt.rescoring.moses import escape
 from fastnmt.text.sentences import Layout
 from fastnmt.translation import Translation
 from fastnmt.translator import Translator
@@ -96,7 +97,7 @@ class Job:
         links = [_links(one)] if self.alignment else []
         if not self.moses:
             return "\t".join([str(number), log_prob, score, one.text, *links])
-        text = one.text.replace("|", "&#124;")  # Moses's own escape.
+        text = escape(one.text)
         features = f"LogProb= {log_prob} Length= {len(one.tokens)}"
         return " ||| ".join([str(number - 1), text, features, score, *links])
 

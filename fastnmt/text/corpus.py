@@ -19,10 +19,13 @@ def is_gzip(path: Path | None) -> bool:
     return path is not None and path.suffix.lower() == ".gz"
 
 
-def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
+def read_lines(
+    path: Path | None, encoding: str = "utf-8", inner_marks: bool = False
+) -> Iterator[str]:
     """Yield the lines of a file (gzip if named *.gz), or of standard input for None.
 
-    Only a line feed ends a line. A byte order mark and the CR of a CRLF are dropped.
+    Only a line feed ends a line. A byte order mark and the CR of a CRLF are dropped. With
+    `inner_marks`, a mark that starts any line but the first is kept.
     """
     name = path or "standard input"
     number = 0
@@ -47,7 +50,8 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
                         f"{name} has carriage returns and no line feed, so it may be one line or "
                         "many; save it with Unix or Windows line endings"
                     )
-                yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+                mark = "" if inner_marks and number > 1 else "\ufeff"
+                yield line.removeprefix(mark).removesuffix("\n").removesuffix("\r")
     except LookupError:
         raise InputError(f"--encoding {encoding} is not a known text encoding") from None
     except UnicodeError:
