@@ -2,14 +2,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find kernels csrc -name '*.cpp' -o -name '*.h' -o -name '*.cu')
-SHIM := $(wildcard tests/gpu/shim/*)
+FORMATTED := $(shell find kernels csrc tests bench examples \
+    -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu')
 
 # Through the environment and unexpanded, so that neither make nor the shell interprets it.
 TEXT ?= Where is the station? I would like a cup of coffee.
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: cuda opennmt run test bench gpu-check lint format
+.PHONY: cuda opennmt run test bench gpu-check installs lint format
 
 run: .venv/built
 	@$(BIN)/fastnmt translate -- "$$TEXT"
@@ -25,16 +26,20 @@ REPORT ?= build/gpu-report.json
 gpu-check:
 	@$(PYTHON) -m bench.gpu_check "$(REPORT)"
 
+# Of the last commit, not the working tree.
+installs:
+	$(PYTHON) tests/platforms/installs.py
+
 lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(SHIM)
+	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 	$(BIN)/mypy
 
 format: .venv/tools
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	@$(BIN)/clang-format -i $(NATIVE) $(SHIM)
+	@$(BIN)/clang-format -i $(FORMATTED)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

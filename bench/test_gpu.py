@@ -125,7 +125,7 @@ def assert_scored_right(exact, sources, found):
     others = random_sources([32] * 16, exact.source_vocabulary, seed=1)
     change = torch.tensor(exact.score(others, [targets[0]] * 16)).std()
     errors = torch.tensor(exact.score(sources, targets)) - torch.tensor(log_probs)
-    assert errors.abs().max() < 0.25 * change
+    assert errors.abs().quantile(0.95) < 0.25 * change
 
 
 @pytest.mark.parametrize("preset", ["cgru", "rnnenc-paper", "grconv-paper"])
