@@ -10,7 +10,7 @@ TEXT ?= Where is the station? I would like a cup of coffee.
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: cuda opennmt run test bench gpu-check installs lint format
+.PHONY: cuda opennmt run test bench gpu-check installs fuzz sanitize lint format
 
 run: .venv/built
 	@$(BIN)/fastnmt translate -- "$$TEXT"
@@ -29,6 +29,10 @@ gpu-check:
 # Of the last commit, not the working tree.
 installs:
 	$(PYTHON) tests/platforms/installs.py
+
+# These two need clang and its sanitizers' runtimes.
+fuzz sanitize: .venv/tools .venv/built
+	$(BIN)/python -m tests.fuzz.run $@
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -23,9 +23,15 @@ def test_forking_twice_even_while_another_thread_translates():
         translator = fastnmt.Translator(threads=2)
         lines = ["I like tea."] * 60
         expected = translator.translate(lines)
-        busy = threading.Thread(target=translator.translate, args=[lines * 20])
-        busy.start()
+        started, forked = threading.Event(), threading.Event()
+        def keep_busy():
+            while not forked.is_set():
+                translator.translate(lines, progress=lambda _: started.set())
+                started.set()
+        threading.Thread(target=keep_busy).start()
+        started.wait()
         child = os.fork() or os.fork()
+        forked.set()
         same = translator.translate(lines) == expected
         os.write(1, b"%d" % (same and translator.translate(lines[0]) == expected[0]))
         if child:
