@@ -11,6 +11,7 @@ from fastnmt.cli import (
     evaluate,
     language_model,
     models,
+    probe,
     rescore,
     sweep,
     train,
@@ -21,7 +22,13 @@ from fastnmt.errors import InputError
 from fastnmt.extras import install_command
 
 # The extra that installs each optional module.
-_EXTRAS = {"torch": "torch", "yaml": "torch", "sacrebleu": "evaluate", "matplotlib": "bench"}
+_EXTRAS = {
+    "conllu": "analysis",
+    "torch": "torch",
+    "yaml": "torch",
+    "sacrebleu": "evaluate",
+    "matplotlib": "bench",
+}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(translate.translate)
@@ -31,6 +38,7 @@ app.command()(language_model.perplexity)
 app.command()(language_model.sample)
 app.command()(train.train)
 app.command()(sweep.sweep)
+app.command()(probe.probe)
 app.command()(models.info)
 app.command()(models.export)
 app.add_typer(rescore.rescore, name="rescore")
