@@ -185,6 +185,7 @@ class Training:
     def weighted_sum(self, weights: Any, values: Any, /) -> Any: ...
     def additive_backward(self, *arguments: Any) -> Any: ...
 
+MOST_INPUTS: int
 MOST_FP32_INPUTS: int
 
 class Network:

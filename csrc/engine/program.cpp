@@ -303,7 +303,9 @@ class Reader {
 
 Program::Program(const ModelFile& file) {
   if (file.manifest().find("network"))
-    fail("it holds a streaming network, not a translator; `load_layers` opens it");
+    fail(
+        "it holds a streaming network, not a translator; `load_layers` opens it, or in C, "
+        "`fastnmt_network_load`");
   const Json& json = file.manifest()["program"];
   Reader reader(file, *this);
   encode = reader.nodes(json["encode"], List::kEncode);

@@ -227,8 +227,8 @@ fastnmt_status fastnmt_network_reset_stream(const fastnmt_network* network, void
  * h, and then an LSTM's c. NULL if there is no such stream. */
 float* fastnmt_network_stream_state(const fastnmt_network* network, void* state, size_t stream);
 
-/* Advances every stream. `x` is (frames, streams, inputs) and `y` is (frames, streams, outputs).
- * Neither may overlap the other or the state. */
+/* Advances every stream. `x` is (frames, streams, inputs) and `y` is (frames, streams, outputs),
+ * even for layers that had batch_first. Neither may overlap the other or the state. */
 fastnmt_status fastnmt_network_run(const fastnmt_network* network, void* state, const float* x,
                                    size_t frames, float* y, fastnmt_error* error);
 

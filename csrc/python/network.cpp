@@ -66,7 +66,8 @@ PyObject* step(const Network& network, py::handle input, py::handle given) {
   if ((rank != 1 && rank != 3) || x.shape()[rank - 1] != network.inputs()) {
     fail<LayerError>("x has the shape ", shape_of(x), "; expected (frames, streams, ",
                      network.inputs(), ")",
-                     rank == 2 ? ": x[:, None] is one stream, and x[None] one frame" : "");
+                     rank == 2 ? ": x[:, None] is one stream, and x[None] one frame"
+                               : ", or one frame of that width alone");
   }
   const Py_intptr_t frames = rank == 3 ? x.shape()[0] : 1, streams = rank == 3 ? x.shape()[1] : 1;
   if (std::max(frames, streams) > INT32_MAX)
@@ -131,6 +132,7 @@ std::unique_ptr<Network> load(const py::bytes& bytes, const std::string& isa) {
 }  // namespace
 
 void bind_network(py::module_& module) {
+  module.attr("MOST_INPUTS") = cpu::kMostInputs;
   module.attr("MOST_FP32_INPUTS") = cpu::kMostFp32Inputs;
   const py::custom_type_setup callable(
       [](PyHeapTypeObject* type) { type->ht_type.tp_call = call; });

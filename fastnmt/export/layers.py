@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from fastnmt import _native
 from fastnmt import nn as fused
 from fastnmt.errors import ModelError
 from fastnmt.export.model_file import ModelFile
 from fastnmt.network import Network
 from fastnmt.nn.frozen import FrozenModule
 
-_MOST_WIDTH = 1 << 16
+_MOST_WIDTH = _native.MOST_INPUTS
 _LARGEST = float(np.finfo(np.float32).max)
 _DERIVING_HOOKS = BasePruningMethod, SpectralNorm, WeightNorm
 
@@ -57,10 +59,22 @@ def save_layers(
 ) -> None:
     """Store modules that each feed the next, for `load_layers` and for the C library.
 
-    A recurrent layer passes on its output, and dropout does nothing. docs/streaming.md lists the
+    A recurrent layer passes on its output, and all are stored as in evaluation mode. docs/streaming.md lists the
     modules. Any other raises a ModelError that names it, and nothing is written.
     """
-    leaves = list(_leaves(modules, ""))
+    with ExitStack() as modes:
+        file = _convert(list(_leaves(modules, "", modes))).with_precision(precision)
+    try:
+        Network(b"".join(file.parts()))  # A module's weights may belie its sizes.
+    except ModelError as error:
+        raise ModelError(f"cannot save these layers: {error}") from None
+    file.save(Path(path))
+
+
+def _convert(leaves: list[tuple[str, nn.Module, type]]) -> ModelFile:
+    orders = {module.batch_first for _, module, _ in leaves if isinstance(module, nn.RNNBase)}
+    if len(orders) > 1:
+        raise ModelError("cannot save layers of which only some have batch_first=True")
     widths = [width for _, module, _ in leaves if (width := _input_width(module))]
     if not widths:
         raise ModelError("cannot save layers without a GRU, LSTM, Linear or LayerNorm among them")
@@ -71,12 +85,7 @@ def save_layers(
         except ModelError as error:
             raise _refusal(name, module, str(error)) from None
     manifest = {"about": {}, "network": {"inputs": widths[0], "ops": chain.ops}}
-    file = ModelFile(manifest, chain.tensors).with_precision(precision)
-    try:
-        Network(b"".join(file.parts()))  # A module's weights may belie its sizes.
-    except ModelError as error:
-        raise ModelError(f"cannot save these layers: {error}") from None
-    file.save(Path(path))
+    return ModelFile(manifest | {"batch_first": any(orders)}, chain.tensors)
 
 
 def _refusal(name: str, module: object, reason: str) -> ModelError:
@@ -84,9 +93,16 @@ def _refusal(name: str, module: object, reason: str) -> ModelError:
     return ModelError(f"cannot save {f'module {name} ({kind})' if name else kind}: {reason}")
 
 
-def _leaves(item: Any, name: str) -> Iterator[tuple[str, nn.Module, type]]:
-    """Each module in order, with its place and the known class that it behaves as."""
+def _leaves(item: Any, name: str, modes: ExitStack) -> Iterator[tuple[str, nn.Module, type]]:
+    """Each module in order, with its place and the known class that it behaves as.
+
+    Each is in evaluation mode until `modes` closes. In training mode, reading a parametrised
+    weight may drop some of it, or change the module.
+    """
     if isinstance(item, nn.Module) and type(item) is not nn.ModuleList:
+        for part in item.modules():
+            modes.callback(setattr, part, "training", part.training)
+            part.training = False
         kind = _kind(name, item)
         if kind is not nn.Sequential:
             yield name or "0", item, kind
@@ -94,7 +110,7 @@ def _leaves(item: Any, name: str) -> Iterator[tuple[str, nn.Module, type]]:
     elif not isinstance(item, Iterable) or isinstance(item, str | bytes | dict | set | Tensor):
         raise _refusal(name, item, "it is not a module, or a list of them")
     for i, child in enumerate(item):  # type: ignore[arg-type,var-annotated,unused-ignore]
-        yield from _leaves(child, f"{name}.{i}" if name else str(i))
+        yield from _leaves(child, f"{name}.{i}" if name else str(i), modes)
 
 
 def _kind(name: str, module: nn.Module) -> type:
@@ -110,6 +126,10 @@ def _kind(name: str, module: nn.Module) -> type:
         )
     if getattr(module.forward, "__func__", None) is not kind.forward:
         raise _refusal(name, module, f"it has its own forward, which may not be {kind.__name__}'s")
+    if type(module).__call__ is not kind.__call__:
+        raise _refusal(name, module, f"it has its own __call__, which may not be {kind.__name__}'s")
+    if any(map(nn.parameter.is_lazy, module.parameters(recurse=False))):
+        raise _refusal(name, module, "its sizes are not known yet; run it once")
     before = module._forward_pre_hooks.values()
     if module._forward_hooks or not all(isinstance(hook, _DERIVING_HOOKS) for hook in before):
         raise _refusal(name, module, "it has a forward hook, which a file cannot hold")
@@ -156,6 +176,8 @@ class _Chain:
         elif kind in _CURVES:
             if getattr(module, "dim", -1) not in (-1, 2):
                 raise ModelError(f"its dim is {module.dim}; only dim=-1 stays within a frame")
+            if kind is nn.CELU and not module.alpha:
+                raise ModelError("its alpha is 0")
             op, *constants = _CURVES[kind](module)
             self._emit(op, name, {"constants": torch.tensor(constants) if constants else None})
 
@@ -211,7 +233,7 @@ class _Chain:
 
 
 def _array(key: str, tensor: Tensor) -> NDArray[np.float32]:
-    if nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_complex():
+    if tensor.is_meta or tensor.is_complex():
         raise ModelError(f"its {key} holds no real numbers")
     if not all(1 <= size <= _MOST_WIDTH for size in tensor.shape):
         raise ModelError(

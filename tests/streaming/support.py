@@ -34,7 +34,6 @@ def exactly(modules, x):
                 x = torch.stack(outputs)
                 states += state if isinstance(state, tuple) else [state]
             elif isinstance(module, nn.RNNBase):
-                module.batch_first = False
                 x, state = module(x)
                 states += list(torch.cat(state, 2) if isinstance(state, tuple) else state)
             else:

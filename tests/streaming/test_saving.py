@@ -1,12 +1,14 @@
 """What `save_layers` takes, and what it refuses."""
 
+import pickle
 import re
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils import parametrizations, prune
+from torch.nn.utils import parametrizations, parametrize, prune
 
 import fastnmt
 from fastnmt import InputError, ModelError
@@ -132,3 +134,52 @@ def test_a_layer_has_the_bits_of_its_frozen_copy(tmp_path, sizes, precision):
     frozen, (final,) = layer.freeze(precision)(x)
     np.testing.assert_array_equal(y, frozen)
     np.testing.assert_array_equal(state, final)
+
+
+@pytest.mark.parametrize("derive", ["dropout", "parametrization", "hook"])
+def test_saving_in_training_mode_stores_evaluations_weights_and_changes_nothing(derive, tmp_path):
+    layer = nn.LSTM(9, 9)
+    if derive == "dropout":
+        parametrize.register_parametrization(layer, "weight_hh_l0", nn.Dropout(0.5))
+    else:
+        layer = (parametrizations if derive == "parametrization" else nn.utils).spectral_norm(
+            nn.Linear(9, 9)
+        )
+        max(layer.parameters(), key=torch.numel).data += 0.3 * torch.randn(9, 9)
+    before, x = deepcopy(layer.state_dict()), frames(5, 2, 9)
+    y, _ = stored([layer, layer], tmp_path)(x)
+    assert all(part.training for part in layer.modules())
+    torch.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)
+    expected = torch.from_numpy(x)
+    for _ in range(2):
+        expected = layer.eval()(expected)[0 if derive == "dropout" else ...]
+    np.testing.assert_allclose(y, expected.detach(), rtol=1e-4, atol=1e-5)
+
+
+def test_batch_first_layers_keep_their_order_of_axes(tmp_path):
+    layer, x = nn.GRU(4, 8, batch_first=True), frames(2, 10, 4)
+    network = pickle.loads(pickle.dumps(stored([layer], tmp_path)))
+    (y, state), (expected, h) = network(x), layer(torch.from_numpy(x))
+    np.testing.assert_allclose(y, expected.detach(), atol=1e-6)
+    np.testing.assert_allclose(state, h[0].detach(), atol=1e-6)
+    assert network.batch_first
+    assert np.array_equal(network(x[0, 0])[0], y[0, 0])
+    with pytest.raises(InputError, match=r"\(10, 4\); expected \(streams, frames, 4\)"):
+        network(x[0])
+    with pytest.raises(ModelError, match="only some have batch_first"):
+        stored([layer, nn.GRU(8, 8)], tmp_path)
+
+
+class Called(nn.Linear):
+    def __call__(self, x):
+        return x + super().__call__(x)
+
+
+@pytest.mark.parametrize(
+    ("module", "reason"),
+    [(Called(3, 3), "own __call__"), (nn.LazyLinear(3), "run it once"), (nn.CELU(0), "alpha is 0")],
+)
+def test_what_would_compute_something_else(module, reason, tmp_path):
+    with pytest.raises(ModelError, match=reason):
+        stored([nn.Linear(3, 3), module], tmp_path)
+    assert module.training

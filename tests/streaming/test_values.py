@@ -20,7 +20,7 @@ CHAINS = {
     ],
     "large": lambda: [
         nn.LayerNorm(53, eps=0.1),
-        fused.LSTM(53, 67, bias=False, batch_first=True),
+        fused.LSTM(53, 67, bias=False),
         nn.Tanh(),
         fused.GRUCell(67, 130, reset_after=False),
         nn.LayerNorm(130, elementwise_affine=False),
