@@ -69,6 +69,14 @@ Tokens copy(fastnmt_ids given, const fastnmt_vocabulary& vocabulary, const char*
   return Tokens(given.ids, given.ids + given.count);
 }
 
+Tokens copy_sentence(fastnmt_ids given, const fastnmt_vocabulary& facts, const char* side,
+                     size_t i) {
+  Tokens ids = copy(given, facts, side, i);
+  if (facts.eos >= 0 && !ids.empty() && ids.back() != facts.eos)
+    fail<InputError>(side, " ", i, " ends with the id ", ids.back(), "; add the EOS, ", facts.eos);
+  return ids;
+}
+
 std::vector<Request> requests_for(const fastnmt_model& model, const fastnmt_ids* sources,
                                   size_t count) {
   if (count && !model.sources.empty()) require(sources, "sources");
@@ -77,10 +85,7 @@ std::vector<Request> requests_for(const fastnmt_model& model, const fastnmt_ids*
     requests[i].index = i;
     if (model.sources.empty()) requests[i].sources = {Tokens{0}};
     for (const auto& [tokenizer, facts] : model.sources) {
-      const Tokens& ids = requests[i].sources.emplace_back(copy(*sources++, facts, "source", i));
-      if (facts.eos >= 0 && !ids.empty() && ids.back() != facts.eos)
-        fail<InputError>("source ", i, " ends with the id ", ids.back(), "; add the EOS, ",
-                         facts.eos);
+      requests[i].sources.push_back(copy_sentence(*sources++, facts, "source", i));
     }
   }
   return requests;
@@ -163,7 +168,8 @@ fastnmt_status fastnmt_score(const fastnmt_model* model, const fastnmt_ids* sour
   return guarded(error, [&](Guest& guest) {
     std::vector<Request> requests = requests_for(*require(model, "model"), sources, count);
     for (size_t i = 0; i < count; ++i)
-      requests[i].prefix = copy(require(targets, "targets")[i], model->target.facts, "target", i);
+      requests[i].prefix =
+          copy_sentence(require(targets, "targets")[i], model->target.facts, "target", i);
     if (count) require(log_probs, "log_probs");
     const Results results =
         run(*model, requests, {.score_only = true}, adopt_options(options), guest);
