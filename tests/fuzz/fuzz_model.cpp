@@ -40,12 +40,18 @@ void search(const Engine& engine, uint32_t choice) {
   const Program& program = engine.program();
   std::vector<Request> requests;
   for (const int tokens : {flip() ? 5 : 2, 1, 4}) requests.push_back(request_for(program, tokens));
-  if (flip()) requests[1].prefix = {program.target_vocabulary - 1, 0}, requests[1].whole = true;
+  const bool score_only = flip();
+  if (score_only) {
+    requests.push_back(requests[1]);  // The same source, so that its targets make a tree.
+    for (Request& request : requests)
+      request.prefix = {program.target_vocabulary - 1, int32_t(flip()), 0};
+  }
   SearchOptions options{.beam_size = 3, .n_best = 2, .max_length = 3, .attention = true};
   options.gnmt = flip();
   options.min_length = flip() ? 2 : 0;
   options.no_repeat_ngram = flip();
-  options.sample = flip() && !requests[1].whole;
+  options.score_only = score_only;
+  options.sample = flip() && !score_only;
   options.top_k = flip() ? 2 : 0;
 
   const auto together = engine.search(requests, options).hypotheses.back();
