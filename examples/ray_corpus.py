@@ -1,4 +1,4 @@
-"""Translates a sharded corpus with Ray Data: each file of one folder, to its name in another.
+"""Translates a sharded corpus with Ray Data: each UTF-8 file of one folder, to its name in another.
 
     pip install 'ray[data]'
     python examples/ray_corpus.py shards translated [MODEL]
@@ -18,8 +18,11 @@ import fastnmt
 
 def translate_shard(shard: dict[str, Any], translator: fastnmt.Translator) -> dict[str, Any]:
     source, target = Path(shard["source"]), Path(shard["target"])
-    # Bytes, since text mode would also end a line at a lone CR, and misalign the corpus.
-    translated = translator.translate_text(source.read_bytes().decode())
+    try:
+        # Bytes, since text mode would also end a line at a lone CR, and misalign the corpus.
+        translated = translator.translate_text(source.read_bytes().decode())
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
     partial = target.with_name(f".{target.name}.partial")
     partial.write_bytes(translated.encode())
     partial.replace(target)
@@ -29,11 +32,13 @@ def translate_shard(shard: dict[str, Any], translator: fastnmt.Translator) -> di
 def main(shards: str, output: str, model: str | None = None) -> None:
     translator = fastnmt.Translator(model, threads=1)  # Ray gives each task one core.
     folder = Path(output).resolve()
+    if folder == Path(shards).resolve():
+        sys.exit("the output needs a folder of its own")
     folder.mkdir(parents=True, exist_ok=True)
     waiting = [
         {"source": str(path), "target": str(folder / path.name)}
         for path in sorted(Path(shards).resolve().iterdir())
-        if path.is_file() and not (folder / path.name).exists()
+        if path.is_file() and not path.name.startswith(".") and not (folder / path.name).exists()
     ]
     if waiting:
         dataset = ray.data.from_items(waiting, override_num_blocks=len(waiting))

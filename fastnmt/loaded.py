@@ -3,6 +3,8 @@
 import functools
 import json
 import os
+import threading
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -80,7 +82,7 @@ class Loaded:
         self.engine.reserve()
         self._target = Reader(self.target_tokenizer, self.engine.most_target_tokens)
         # The built-in model is wherever the other machine installed it.
-        files = (None if one is None else os.path.abspath(locate(one)) for one in models)
+        files = (None if one is None else str(locate(one).absolute()) for one in models)
         checksums = tuple(member.checksum for member in members)
         self._recipe = _Recipe(tuple(files), str(device), precision, threads, checksums)
 
@@ -115,10 +117,15 @@ class Loaded:
         def __getattr__(self, name: str) -> Any:
             if name not in _FROM_FILES or "_recipe" not in vars(self):
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            vars(self).update(vars(_load_again(type(self), self._recipe)))
+            with _loading[os.getpid()]:
+                loaded = _load_again(type(self), self._recipe)
+            for key, value in (vars(loaded) | {"about": deepcopy(loaded.about)}).items():
+                vars(self).setdefault(key, value)
             return vars(self)[name]
 
     def __repr__(self) -> str:
+        if "engine" not in vars(self):
+            return f"<{type(self).__name__}, not loaded yet>"
         model = [str(path) for path in self.paths] if self.paths[1:] else str(self.path)
         device, precision, threads = self.engine.device, self.engine.precision, self.engine.threads
         where = f"{threads=}" if device == "cpu" else f"{device=}"
@@ -153,6 +160,10 @@ _FROM_FILES = frozenset(
         "_target",
     ]
 )
+
+
+# For each process, since a fork can leave its parent's held.
+_loading: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 
 
 @functools.lru_cache(maxsize=2)  # A pool unpickles its translator anew for every task.

@@ -24,7 +24,9 @@ def test_a_pickle_is_small_and_names_no_installation():
     first, second = pickle.loads(data), pickle.loads(data)
     assert first.translate(LINES, n_best=2) == translator.translate(LINES, n_best=2)
     assert repr(first) == repr(translator)
+    assert repr(second) == "<Translator, not loaded yet>"
     assert second.engine is first.engine
+    assert second.about is not first.about
     assert len(pickle.dumps(first)) == len(data)
     assert not hasattr(pickle.loads(data), "absent")
 
@@ -44,9 +46,11 @@ def test_a_pool(method, tmp_path):
 
 def test_relative_paths_an_ensemble_and_a_file_that_changed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "deep/down").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("deep/down")
     for seed, name in enumerate("ab"):
         save_text_model(tmp_path / name, "lm", seed=seed)
-    ensemble, one = fastnmt.LanguageModel(["a", "b"]), fastnmt.LanguageModel("a")
+    ensemble, one = fastnmt.LanguageModel(["link/../../a", "b"]), fastnmt.LanguageModel("a")
     monkeypatch.chdir("/")
     assert pickle.loads(pickle.dumps(ensemble)).score(LINES) == ensemble.score(LINES)
     (tmp_path / "b").replace(tmp_path / "a")
