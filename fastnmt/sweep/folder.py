@@ -24,7 +24,9 @@ class SweepFolder:
         self.summary, self.picture = path / "sweep.json", path / "sweep.svg"
 
     def run(self, model: str, seed: int) -> RunFolder:
-        return RunFolder(self.path / "runs" / model / f"seed-{seed}", {})
+        """Its `is_finished` raises if it was trained on other text, changed since the start."""
+        texts = {key: value for key, value in self._identity.items() if key.endswith(" text")}
+        return RunFolder(self.path / "runs" / model / f"seed-{seed}", texts)
 
     def result(self, model: str, seed: int, name: str) -> Path:
         return self.path / "results" / model / f"seed-{seed}" / name

@@ -3,12 +3,11 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastnmt.analysis.figures import COLORS, new_figure, tidy
+from fastnmt.analysis.figures import COLORS, new_figure, shorten, tidy
 from fastnmt.sweep.summary import missing_runs
 from fastnmt.training.folder import Record
 
 _ROW, _AROUND_PANEL, _PANEL_WIDTH = 0.27, 0.85, 5.0  # Inches.
-_LONGEST_LABEL = 32
 
 
 def sweep_figure(summary: Record) -> Figure:
@@ -50,9 +49,9 @@ def _draw_axis(panel: Axes, name: str, variants: list[Record], baseline: float |
         words += "" if deviation is None else f" ± {deviation:.2f}"
         figures.append(", ".join(filter(None, [words, missing_runs(variant)])))
     places = range(len(variants))
-    panel.set_yticks(places, [_short(variant["label"]) for variant in variants])
+    panel.set_yticks(places, [shorten(variant["label"]) for variant in variants])
     panel.set_ylim(len(variants) - 0.5, -0.5)
-    panel.set_title(_short(name), loc="left", fontsize=11)
+    panel.set_title(shorten(name), loc="left", fontsize=11)
     panel.locator_params(axis="x", nbins=5)
     panel.ticklabel_format(axis="x", useOffset=False)
     tidy(panel)
@@ -60,7 +59,3 @@ def _draw_axis(panel: Axes, name: str, variants: list[Record], baseline: float |
     right.set_ticks(places, figures)
     right.tick_params(length=0, labelsize=9, labelcolor="0.3")
     right.spines["right"].set_visible(False)
-
-
-def _short(label: str) -> str:
-    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"

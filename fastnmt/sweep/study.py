@@ -1,6 +1,7 @@
 """Running a plan: train each model once for each seed, and test it under each decoding."""
 
 import hashlib
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -133,10 +134,10 @@ class Study:
             elif event["event"] == "validation":
                 self.report(f"{name}: epoch {event['epochs']:.2f}, loss {event['loss']:.3f}")
 
-        recipe, folder = self.plan.recipes[model], self.folder.run(model, seed).path
+        recipe, run = self.plan.recipes[model], self.folder.run(model, seed)
         settings = recipe.settings | {"seed": seed}
         order = Order(
-            self.text, self.valid, folder, recipe.preset, settings, self.device, self.threads
+            self.text, self.valid, run.path, recipe.preset, settings, self.device, self.threads
         )
         with self.bar(label, 1.0) as show:
             outcome = train_apart(order, show, on_event)
@@ -147,6 +148,9 @@ class Study:
             raise KeyboardInterrupt
         if outcome.error:
             raise InputError(outcome.error)
+        if run.is_finished():  # What served to resume it is several times the model's size.
+            run.checkpoint.unlink(missing_ok=True)
+            shutil.rmtree(run.kept, ignore_errors=True)
 
     def _about(self, model: str, seed: int) -> Record:
         run = self.folder.run(model, seed)

@@ -36,11 +36,12 @@ def test_no_weight_is_better_by_sacrebleu(seed, digits):
         return sacrebleu.corpus_bleu(texts, references).score
 
     tuned = tune(candidates, references)
-    assert tuned.bleu == bleu(tuned.weight) > tuned.bleu_of_total == bleu(0)
-    assert tuned.bleu_of_feature == bleu(1)
+    found = [tuned.bleu, tuned.bleu_of_total, tuned.bleu_of_feature]
+    assert found == pytest.approx([bleu(tuned.weight), bleu(0), bleu(1)], rel=1e-12)
+    assert tuned.bleu > tuned.bleu_of_total
     for weight in (random.Random(i).random() for i in range(40)):
         on_curve = [score for start, score in tuned.curve if start <= weight][-1]
-        assert bleu(weight) == on_curve <= tuned.bleu
+        assert pytest.approx(bleu(weight), rel=1e-12) == on_curve <= tuned.bleu
 
 
 def test_a_useless_feature_gets_no_weight():

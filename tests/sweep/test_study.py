@@ -67,7 +67,7 @@ def test_the_figures_are_sacrebleus_over_the_seeds(first_sitting):
         assert [variant[key] for key in ("mean", "deviation", "maximum")] == pytest.approx(figures)
         assert "".join(f"{figure:11.2f}" for figure in figures) in done.stdout
         assert variant["is_baseline"] == (beam == 5)
-    assert len(list(folder.glob("out/runs/*/*/model.safetensors"))) == 2
+    assert len(list(folder.glob("out/runs/**/*.safetensors"))) == 2
     assert "<b>$x$ 宽" in ElementTree.parse(folder / "out" / "sweep.svg").getroot().itertext()
 
 
@@ -128,6 +128,14 @@ def test_it_survives_a_kill_and_resumes_after_ctrl_c(folder):
     assert run()["finished"] == 2
     assert "resume" in [record["event"] for record in read_log(model.parent)]
     assert Translator(model).score(*zip(*TEST, strict=True)) == unbroken
+
+
+def test_a_run_on_other_text_is_not_counted(folder):
+    path = folder / "out" / "runs" / "baseline" / "seed-1" / "run.json"
+    path.write_text(path.read_text().replace("200 lines", "199 lines"))
+    done = sweep(folder, "--axis", "<b>$x$ 宽")
+    assert (done.exit_code, summary_in(folder)["baseline"]["finished"]) == (1, 1)
+    assert "the training text was 199 lines" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,128 @@
+"""Rescoring Marian's 10-best lists, through `fastnmt rescore`, with the models of Britz's sweep.
+
+The weight is tuned on Multi30k's validation set, and BLEU is reported on its test set.
+"""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+
+from bench.experiments.britz import swept
+from bench.experiments.runs import command_line, read_rows, write_lines
+from fastnmt.analysis.bootstrap import Bootstrap, Scorer, bleu, estimate
+from fastnmt.analysis.figures import COLORS, new_figure, save, tidy
+from fastnmt.text.corpus import read_lines
+from tests.support import COMMAND, data_file
+
+BEST = 10
+MARIAN_BATCHES = "--mini-batch 16 --maxi-batch 200 --maxi-batch-sort src --quiet -w 256"
+PENALTIES = (0, 1)  # Marian's total is for each token, and the model's feature is a sum.
+
+
+def fastnmt(*arguments):
+    return subprocess.check_output([*COMMAND, *map(str, arguments)]).decode()
+
+
+def marians_list(folder, part, threads):
+    """Gives the files of the sources, the references and the list."""
+    sources, references = zip(*read_rows(part), strict=True)
+    source = write_lines(folder / f"{part}.en", sources)
+    reference = write_lines(folder / f"{part}.fr", references)
+    listed = folder / f"{part}.n-best"
+    if not listed.exists():
+        vocab = data_file("marian/vocab.spm")
+        command = ["-m", data_file("marian/model.npz"), "-v", vocab, vocab, "-i", source]
+        command += f"--n-best --beam-size {BEST} --normalize 1 --cpu-threads {threads}".split()
+        command += MARIAN_BATCHES.split()
+        output = subprocess.check_output([sys.executable, "-m", "pymarian", "decode", *command])
+        write_lines(listed, output.decode().removesuffix("\n").split("\n"))
+    return source, reference, listed
+
+
+def rescore(name, runs, lists, threads):
+    """Tunes on the validation list. The test list's curve is only drawn."""
+    models = [f"--model={run}" for run in runs]
+    scored = {part: listed.with_suffix(f".{name}") for part, (_, _, listed) in lists.items()}
+    for part, (source, _, listed) in lists.items():
+        files = "--source", source, "-i", listed, "-o", scored[part]
+        fastnmt("rescore", "n-best", *models, *files, "--no-unescape", "--threads", threads)
+
+    def reading(part, penalty):
+        return "-i", scored[part], "--length-penalty", penalty, "--no-unescape"
+
+    def tuned(part, penalty):
+        output = fastnmt("rescore", "tune", *reading(part, penalty), "-r", lists[part][1], "--json")
+        return json.loads(output) | {"penalty": penalty}
+
+    valid = max((tuned("valid", penalty) for penalty in PENALTIES), key=lambda one: one["bleu"])
+    outputs = {
+        label: fastnmt(
+            "rescore", "rerank", *reading("test", valid["penalty"]), "--best", "--weight", weight
+        ).splitlines()
+        for label, weight in {
+            "Marian": 0,
+            "tuned": valid["weight"],
+            "half": 0.5,
+            "alone": 1,
+        }.items()
+    }
+    alone = fastnmt("evaluate", *models, "--source", lists["test"][0], "-r", lists["test"][1])
+    print(f"\n{name}, translating by itself: {alone.splitlines()[0]}")
+    print(
+        f"validation: {valid['bleu_of_total']:.2f} to {valid['bleu']:.2f}, "
+        f"at weight {valid['weight']} and length penalty {valid['penalty']}"
+    )
+    report(outputs, list(read_lines(lists["test"][1])))
+    return {"validation": valid, "test": tuned("test", valid["penalty"])}
+
+
+def report(outputs, references):
+    scorer = Scorer([references])
+    counts = np.stack([scorer.counts(lines) for lines in outputs.values()], 1)
+    scores = bleu(Bootstrap(counts).sums(np.ones(len(counts), bool)))
+    for label, column in zip(outputs, scores.T, strict=True):
+        gain = estimate(column - scores[:, 0])
+        interval = "{value:+.2f} ({low:+.2f} to {high:+.2f})".format(**gain)
+        print(f"test, {label}: BLEU {column[0]:.2f}, gain {interval}")
+
+
+def draw(results):
+    figure = new_figure(8, 3.2)
+    panels = figure.subplots(1, len(results), sharey=True)
+    for panel, (name, curves) in zip(panels, results.items(), strict=True):
+        for color, (part, tuned) in zip(COLORS, curves.items(), strict=False):
+            weights, scores = np.array(tuned["curve"]).T
+            gains = scores - tuned["bleu_of_total"]
+            panel.plot(weights, gains, drawstyle="steps-post", color=color, label=part)
+        chosen = curves["validation"]["weight"]
+        panel.axvline(chosen, color="0.4", linestyle="--", linewidth=1, label="tuned weight")
+        panel.axhline(0, color="black", linewidth=0.8)
+        panel.set(title=name.capitalize(), xlabel="Weight of the model's score", xlim=(0, 1))
+        tidy(panel)
+    panels[0].set_ylabel("BLEU above Marian's first choice")
+    panels[0].legend(frameon=False)
+    return figure
+
+
+def main():
+    options = command_line(__doc__).parse_args()
+    cells = {one["label"]: one for one in swept(options.folder, options.threads)["axes"]["Cell"]}
+    runs = [
+        options.folder / "britz" / run["run"]
+        for cell in ("GRU", "LSTM")
+        for run in cells[cell]["runs"]
+    ]
+    folder = options.folder / "rescoring"
+    lists = {part: marians_list(folder, part, options.threads) for part in ("valid", "test")}
+    results = {
+        name: rescore(name, chosen, lists, options.threads)
+        for name, chosen in {"single": runs[:1], "ensemble": runs}.items()
+    }
+    options.pictures.mkdir(parents=True, exist_ok=True)
+    save(draw(results), options.pictures / "rescoring.png")
+
+
+if __name__ == "__main__":
+    main()
