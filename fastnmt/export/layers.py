@@ -59,8 +59,9 @@ def save_layers(
 ) -> None:
     """Store modules that each feed the next, for `load_layers` and for the C library.
 
-    A recurrent layer passes on its output, and all are stored as in evaluation mode. docs/streaming.md lists the
-    modules. Any other raises a ModelError that names it, and nothing is written.
+    A recurrent layer passes on its output, and all are stored as in evaluation mode.
+    docs/streaming.md lists the modules. Any other raises a ModelError that names it, and nothing
+    is written.
     """
     with ExitStack() as modes:
         file = _convert(list(_leaves(modules, "", modes))).with_precision(precision)
