@@ -28,14 +28,14 @@ def unknown_places(tokenizer: Tokenizer, text: str) -> list[int]:
 
 
 def label_tokens(tokens: Sequence[str], unknown: Sequence[int] = ()) -> list[str]:
-    """A piece that goes on with a word starts with a dot, and an unknown one ends with a star."""
+    """A piece that goes on with a word starts with a hyphen. An unknown one gets a star."""
     labels = []
     for place, token in enumerate(tokens):
         label = token.replace(SPACE, " ").strip() or ("␣" if token else "·")
         label = shorten(re.sub("[\0-\x1f\x7f-\x9f]", "\ufffd", label))
         if place and _is_letter(tokens[place - 1][-1:]) and _is_letter(token[:1]):
-            # The mark puts the dot on the side where an Arabic or Hebrew word starts.
-            label = "\u200f" * (unicodedata.bidirectional(token[0]) in ("R", "AL")) + f"·{label}"
+            # The mark puts the hyphen on the side where an Arabic or Hebrew word starts.
+            label = "\u200f" * (unicodedata.bidirectional(token[0]) in ("R", "AL")) + f"-{label}"
         labels.append(label + "*" * (place in unknown))
     return labels
 

@@ -113,13 +113,14 @@ class Benchmark:
             },
         }
 
-    def _count_unknown(self) -> Numbers:
+    def count_unknown(self) -> Numbers:
+        """For each sentence, on both sides."""
         return sum(self._unknown_counts.values(), np.zeros(len(self.sources), np.int64))
 
     def _subsets(self) -> dict[str, Mask]:
         """Table 1's four, and the one that the paper's text adds."""
         source, reference = ((n >= SHORT) & (n <= MEDIUM) for n in self.lengths.values())
-        every, known = np.ones_like(source), self._count_unknown() == 0
+        every, known = np.ones_like(source), self.count_unknown() == 0
         if not self.unknown:
             return {"all": every, "10-20": source}
         return {
@@ -143,7 +144,7 @@ class Benchmark:
 
     def _choose(self, kind: str, count: int, seed: int) -> list[int]:
         """At random among those that the paper would show; too few, and the nearest follow."""
-        lengths, unknown = self.lengths["source"], self._count_unknown()
+        lengths, unknown = self.lengths["source"], self.count_unknown()
         shortfall = np.maximum(0, LONG + 1 - lengths if kind == "long" else lengths + 1 - SHORT)
         lines = np.flatnonzero(lengths).tolist()
         random.Random(seed).shuffle(lines)

@@ -79,7 +79,7 @@ def _add_subsets(page: Page, report: Record, names: Sequence[str]) -> None:
     subsets = report["subsets"]
     heads: list[Cell] = ["", *((_SUBSETS[s["name"]], _count(s)) for s in subsets)]
     page.heading("BLEU on subsets")
-    page.text("Lengths are the source's, and unknown words are counted on both sides.")
+    page.text("Lengths are the source's. The section on unknown words says which count as such.")
     page.table(heads, ([name, *(_cell(s, name) for s in subsets)] for name in names))
     if names[1:]:
         page.text(

@@ -1,14 +1,13 @@
 """The structure that a grConv encoder finds in a sentence (Cho et al. 2014)."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
@@ -28,6 +27,7 @@ Point = tuple[float, float]
 NEW, LEFT, RIGHT = range(3)
 THRESHOLD = 0.1  # The paper draws the edges that weigh more.
 _COLUMN, _LEVEL = 0.46, 0.42  # Inches.
+_SHADES = 20
 _MERGE_DROP = 0.45  # Of a level, from a node's sum point down to its merge point.
 
 
@@ -171,25 +171,24 @@ def draw_structure(
     count = len(structure.tokens)
     scale = max(0.6, min(1.0, 20 / count))  # Long sentences are drawn closer, to fit a screen.
     figure, axes = fitted_axes(scale * _COLUMN * count, scale * _LEVEL * (count - 0.5))
-    lines, colors, widths, merges, sums = [], [], [], [], [_sum_point(0, j) for j in range(count)]
+    paths: dict[tuple[bool, float], list[Point]] = defaultdict(list)  # One for each shade.
     for node, gate, weight in edges(structure, threshold, discrete):
-        is_reached = structure.reached.get(node) == gate
-        color = to_rgba(COLORS[0], 0.4 + 0.6 * weight) if is_reached else (0, 0, 0, 0.45 * weight)
+        path = paths[structure.reached.get(node) == gate, round(weight * _SHADES) / _SHADES]
         for line in _lines(*node, gate):
-            lines.append(line)
-            colors.append(color)
-            widths.append(scale * (0.6 + (2.2 if is_reached else 0.8) * weight))
-        if is_reached:
-            sums.append(_sum_point(*node))
-            merges += [_merge_point(*node)] * (gate == NEW)
-    axes.add_collection(LineCollection(lines, colors=colors, linewidths=widths))
+            path += [*line, (np.nan, np.nan)]
+    for (is_reached, weight), path in sorted(paths.items()):
+        color, alpha = (COLORS[0], 0.4 + 0.6 * weight) if is_reached else ("k", 0.05 + 0.4 * weight)
+        width = scale * (0.6 + (2.2 if is_reached else 0.8) * weight)
+        axes.plot(*np.transpose(path), color=color, alpha=alpha, linewidth=width)
+    sums = [_sum_point(*node) for node in [*((0, j) for j in range(count)), *structure.reached]]
+    merges = [_merge_point(*node) for node, gate in structure.reached.items() if gate == NEW]
     axes.plot(*np.transpose(sums), "o", color=COLORS[0], markersize=4 * scale)
     axes.plot(*np.reshape(merges, (-1, 2)).T, "o", color=COLORS[1], markersize=6 * scale)
     axes.set(xlim=(-0.5, count - 0.5), ylim=(-0.2, count - 0.7), yticks=[])
     axes.spines[:].set_visible(False)
     label_columns(axes, label_tokens(structure.tokens, structure.unknown), above=False)
     for place in structure.dropped:
-        axes.get_xticklabels()[place].set_color("0.55")
+        axes.get_xticklabels()[place].set_color("0.45")
     axes.set_xlabel(UNKNOWN_NOTE * bool(structure.unknown), color="0.4", fontsize=8)
 
     key = {

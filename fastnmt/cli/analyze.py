@@ -123,8 +123,9 @@ def quality(
 
     numbers = benchmark.analyze(systems, examples, seed)
     page = quality_page(numbers).save(output, numbers, inputs)
-    with writing(None) as write:
-        write(_summarize(numbers["subsets"][0]["systems"]))
+    if not numbers["unknown"]:
+        (output / "unknown.svg").unlink(missing_ok=True)  # An earlier report's would mislead.
+    _print(_summarize(numbers["subsets"][0]["systems"]))
     for sentence in explain_unknown(numbers["unknown_words"]):
         report(sentence)
     report(f"wrote {page}")
