@@ -15,6 +15,10 @@ from fastnmt.training import trainer
 from fastnmt.training.survey import TextRow
 from fastnmt.training.workers import tune_process
 
+# Runs fork from a server that imports these once, and has started none of PyTorch's threads. It
+# searches the current folder first, so it might take fastnmt itself from an unbuilt checkout.
+_PRELOADED = ["torch", "torch._dynamo", "matplotlib.figure", "sacrebleu"]
+
 
 @dataclass(frozen=True)
 class Order:
@@ -37,9 +41,8 @@ class Outcome:
 def train_apart(
     order: Order, on_progress: Callable[[float], None], on_event: Callable[[dict[str, Any]], None]
 ) -> Outcome:
-    # The server imports PyTorch once for all runs, and has started none of its threads.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "matplotlib.figure", "sacrebleu"])
+    context.set_forkserver_preload(_PRELOADED)
     ours, theirs = context.Pipe()
     process = context.Process(target=_work, args=(order, theirs))
     process.start()
