@@ -102,7 +102,7 @@ def sanitize(kind, options):
     build(folder, "_native", FASTNMT_PYTHON="ON", **settings, **python)
 
     # A copy of the package, so that the ordinary build stays as it is.
-    for part in ("fastnmt", "tests"):
+    for part in ("fastnmt", "tests", "docs"):
         shutil.copytree(ROOT / part, tree / part, ignore=shutil.ignore_patterns("*.so"))
     shutil.copy(ROOT / "pyproject.toml", tree)
     shutil.copy(next((folder / "fastnmt").glob("_native*.so")), tree / "fastnmt")
