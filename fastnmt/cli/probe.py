@@ -1,6 +1,7 @@
 """`fastnmt probe`."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -128,7 +129,7 @@ def probe(
         layers=layer or (),
         view=View(*cast(Any, (side, state, pool))),
         recipe=Recipe(hidden, batch_size, epochs, seed),
-        corpus=read_lines(corpus, encoding) if corpus else None,
+        corpus=_counted_lines(corpus, encoding) if corpus else None,
         shuffle_labels=shuffle_labels,
     )
     report(f"training {study.size} classifiers")
@@ -139,6 +140,14 @@ def probe(
     for note in numbers["notes"]:
         report(f"note: {note}")
     report(f"wrote {output / PAGE}")
+
+
+def _counted_lines(path: Path, encoding: str) -> Iterator[str]:
+    with progress_bar("Counting words", None) as show:
+        for number, line in enumerate(read_lines(path, encoding)):
+            if not number % 1000:
+                show(number)
+            yield line
 
 
 def _print_summary(numbers: dict[str, Any]) -> None:

@@ -71,7 +71,10 @@ def by_layer(task: Record, models: Sequence[str]) -> Figure:
             )
     others["untrained"] = axes.plot([], [], "--o", color="gray", mfc="white", markersize=5)[0]
     for key, (label, dashes) in _CONTROLS.items():
-        others[label] = axes.axhline(task[key]["accuracy"]["value"], color="gray", ls=dashes)
+        value = task[key]["accuracy"]["value"]
+        others[f"{label} ({value:.1f})"] = axes.axhline(value, color="gray", ls=dashes)
+        # The last is often so far below that it would flatten the curves.
+        axes.set_ylim(axes.get_ylim())
     axes.set_xticks(range(len(layers)), layers)
     axes.set_xlim(-0.4, len(layers) - 0.6)
     return _finish(figure, axes, lines | others, "Layer", "Accuracy (%)")

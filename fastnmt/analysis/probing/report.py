@@ -195,7 +195,7 @@ class _Section:
             [tag, *task["tags"][tag].values(), *(p["by_tag"][tag] for p in self.shown.values())]
             for tag in tags[:_MOST_TAG_ROWS]
         ]
-        folded = f"{len(rows):,} of the {len(tags):,} tags in the test"
+        folded = f"The {len(rows)} commonest tags" if tags[_MOST_TAG_ROWS:] else "Every tag"
         page.table(["Tag", "In training", "In the test", *self.shown], rows, folded=folded)
         page.heading("Confusion", 3)
         for number, (name, probe) in enumerate(self.shown.items(), 1):
