@@ -1,6 +1,7 @@
 """The probe itself: Linear, dropout, ReLU, Linear, trained until its development loss stalls."""
 
 import math
+from copy import deepcopy
 from typing import NamedTuple
 
 import torch
@@ -80,15 +81,9 @@ def fit(
         model.output.bias.data.copy_(torch.bincount(train.tags, minlength=tags).log())
         rate = _RATE * math.sqrt(max(1, size / _PAPER_BATCH))
         optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
-        first = best = _validate(model, 0, states, dev)
+        first = best = _validate(deepcopy(model), 0, states, dev)
         for epoch in range(1, recipe.epochs + 1):
-            model.train()
-            for batch in torch.split(torch.randperm(len(train.rows)), size):
-                optimizer.zero_grad()
-                x = states.index_select(0, train.rows[batch])
-                torch.autograd.backward(model.loss(x, train.tags[batch]))
-                optimizer.step()
-            latest = _validate(model, epoch, states, dev)
+            latest = _validate(_epoch(model, optimizer, states, train, size), epoch, states, dev)
             if latest.losses.sum() < best.losses.sum():
                 best = latest
             elif epoch - best.epoch >= _PATIENCE:
@@ -96,21 +91,34 @@ def fit(
     gains = first.losses - best.losses
     if gains.mean() <= _CLEARLY * gains.std(correction=0) / math.sqrt(len(gains)):
         best = first
-    model.load_state_dict(best.weights)
-    return model, best.epoch
+    return best.model, best.epoch
+
+
+def _epoch(
+    model: Classifier, optimizer: torch.optim.Optimizer, states: Tensor, train: Examples, size: int
+) -> Classifier:
+    """Gives the mean of the epoch's weights. The last ones vary by two points with the seed."""
+    mean = deepcopy(model).requires_grad_(False)
+    pairs = list(zip(mean.parameters(), model.parameters(), strict=True))
+    for count, batch in enumerate(torch.split(torch.randperm(len(train.rows)), size), 1):
+        x = states.index_select(0, train.rows[batch])
+        torch.autograd.backward(model.loss(x, train.tags[batch]))
+        optimizer.step()
+        optimizer.zero_grad()
+        for total, weight in pairs:
+            total.lerp_(weight.detach(), 1 / count)
+    return mean
 
 
 class _Validation(NamedTuple):
+    model: Classifier
     epoch: int
     losses: Tensor  # Each word's.
-    weights: dict[str, Tensor]
 
 
 def _validate(model: Classifier, epoch: int, states: Tensor, dev: Examples) -> _Validation:
-    model.eval()
     losses = [
-        nn.functional.cross_entropy(model.logits(states, rows), tags, reduction="none")
+        nn.functional.cross_entropy(model.eval().logits(states, rows), tags, reduction="none")
         for rows, tags in zip(*(torch.split(x, _ROWS_AT_ONCE) for x in dev), strict=True)
     ]
-    weights = {name: value.clone() for name, value in model.state_dict().items()}
-    return _Validation(epoch, torch.cat(losses), weights)
+    return _Validation(model, epoch, torch.cat(losses))

@@ -96,7 +96,10 @@ def word_states(
         batch = [inputs[i] for i in group]
         rows = torch.from_numpy(np.concatenate([np.arange(*starts[i : i + 2]) for i in group]))
         with training_kernels(model.output_weight, bf16=False):
-            tokens = (_encode if view.side == "encoder" else _decode)(model, batch, view)
+            if view.side == "encoder":
+                tokens = _encode(model, batch, layers)
+            else:
+                tokens = _decode(model, batch, view.state, layers)
         for layer in layers:
             vectors = _pooled(tokens[layer], batch, _end(model.config, view))
             if layer not in found:
@@ -119,13 +122,13 @@ def _padded(rows: Sequence[NDArray[np.int32]], width: int = 1) -> tuple[Tensor, 
     return ids, torch.tensor([len(row) // width for row in rows])
 
 
-def _encode(model: Seq2Seq, batch: Sequence[Input], _: View) -> dict[str, Tensor]:
+def _encode(model: Seq2Seq, batch: Sequence[Input], layers: Sequence[str]) -> dict[str, Tensor]:
     """Each layer's (sentences, time, width), in the written order."""
     config, encoder = model.config, model.encoder
     ids, lengths = _padded([one.words.ids for one in batch], config.source_width)
     x, read = model.embed_source(ids, lengths)
     found = {EMBEDDING: x}
-    if isinstance(encoder, RecurrentEncoder):
+    if isinstance(encoder, RecurrentEncoder) and set(layers) != {EMBEDDING}:
         source = encoder.forward(x, read)
         found |= {SELF_ATTENTION: encoder.attend(x, read), OUTPUT: source.tokens}
         for number, (cells, _directions) in enumerate(source.layers, 1):
@@ -135,23 +138,27 @@ def _encode(model: Seq2Seq, batch: Sequence[Input], _: View) -> dict[str, Tensor
     return found
 
 
-def _decode(model: Seq2Seq, batch: Sequence[Input], view: View) -> dict[str, Tensor]:
+def _decode(
+    model: Seq2Seq, batch: Sequence[Input], state: Moment, layers: Sequence[str]
+) -> dict[str, Tensor]:
     """Likewise, with teacher forcing. Step t reads token t - 1, and predicts token t."""
     config, decoder = model.config, model.decoder
     target, _ = _padded([one.words.ids for one in batch])
-    sources = [one.words.ids if one.source is None else one.source for one in batch]
-    source, lengths = _padded(sources, 1 if config.is_language_model else config.source_width)
-    memory, states = model.encode(source, lengths)
     x = model.embed_target(torch.nn.functional.pad(target[:, :-1], (1, 0), value=ops.NO_TOKEN))
-    steps = []
-    for fed in decoder.feed.forward(x).unbind(1):
-        states, features, _weights = model.step(fed, states, memory, lengths)
-        cells = map(decoder.cell.output, states[: config.decoder_layers])
-        steps.append([*cells, decoder.readout(features)])
-    names = [*map(str, range(1, config.decoder_layers + 1)), OUTPUT]
-    stacked = (torch.stack(values, dim=1) for values in zip(*steps, strict=True))
-    found = {EMBEDDING: x, **dict(zip(names, stacked, strict=True))}
-    return {name: value[:, int(view.state == "after") :] for name, value in found.items()}
+    found = {EMBEDDING: x}
+    if set(layers) != {EMBEDDING}:
+        sources = [one.words.ids if one.source is None else one.source for one in batch]
+        source, lengths = _padded(sources, 1 if config.is_language_model else config.source_width)
+        memory, states = model.encode(source, lengths)
+        steps = []
+        for fed in decoder.feed.forward(x).unbind(1):
+            states, features, _weights = model.step(fed, states, memory, lengths)
+            cells = map(decoder.cell.output, states[: config.decoder_layers])
+            steps.append([*cells, decoder.readout(features)])
+        names = [*map(str, range(1, config.decoder_layers + 1)), OUTPUT]
+        for name, values in zip(names, zip(*steps, strict=True), strict=True):
+            found[name] = torch.stack(values, dim=1)
+    return {name: value[:, int(state == "after") :] for name, value in found.items()}
 
 
 def _end(config: ModelConfig, view: View) -> Pool:
