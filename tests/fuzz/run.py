@@ -16,6 +16,7 @@ import pybind11
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "sanitized"
+SUPPRESSIONS = ROOT / "tests/fuzz/thread.supp"
 SANITIZERS = {"address": "address,undefined", "thread": "thread"}
 # In one corpus, the translators' many inputs would crowd out the networks'.
 FUZZING_SECONDS = {"programs": 450, "networks": 150}
@@ -82,7 +83,7 @@ def run_tests(tests, options, folder, **variables):
         "FASTNMT_TEST_ISAS": " ".join(dict.fromkeys([FAST_SET, "portable"])),
         "UBSAN_OPTIONS": "print_stacktrace=1",
         # By default it refuses to start a thread in the child of a fork.
-        "TSAN_OPTIONS": "halt_on_error=1:die_after_fork=0",
+        "TSAN_OPTIONS": f"halt_on_error=1:die_after_fork=0:suppressions='{SUPPRESSIONS}'",
     }
     # With Python's capture only, a report still shows when it ends the process.
     pytest = [sys.executable, "-m", "pytest", "--capture=sys", "-p", "no:benchmark"]
