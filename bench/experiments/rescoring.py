@@ -1,6 +1,7 @@
 """Rescoring Marian's 10-best lists, through `fastnmt rescore`, with the models of Britz's sweep.
 
-The weight is tuned on Multi30k's validation set, and BLEU is reported on its test set.
+The weight is tuned on Multi30k's validation set, and BLEU is reported on its test set. As a
+control the roles are swapped: Marian's model rescores a small model's lists.
 """
 
 import json
@@ -13,11 +14,17 @@ from bench.experiments.britz import swept
 from bench.experiments.runs import command_line, read_rows, write_lines
 from fastnmt.analysis.bootstrap import Bootstrap, Scorer, bleu, estimate
 from fastnmt.analysis.figures import COLORS, new_figure, save, tidy
+from fastnmt.export.marian import convert_marian
 from fastnmt.text.corpus import read_lines
 from tests.support import COMMAND, data_file
 
 BEST = 10
 MARIAN_BATCHES = "--mini-batch 16 --maxi-batch 200 --maxi-batch-sort src --quiet -w 256"
+TITLES = {
+    "single": "Marian's list, one small model",
+    "ensemble": "Marian's list, four small models",
+    "swapped": "Small model's list, Marian's model",
+}
 PENALTIES = (0, 1)  # Marian's total is for each token, and the model's feature is a sum.
 
 
@@ -38,6 +45,13 @@ def marians_list(folder, part, threads):
         command += MARIAN_BATCHES.split()
         output = subprocess.check_output([sys.executable, "-m", "pymarian", "decode", *command])
         write_lines(listed, output.decode().removesuffix("\n").split("\n"))
+    return source, reference, listed
+
+
+def own_list(run, source, reference, marians, threads):
+    listed = marians.with_name(f"small-{marians.name}")
+    search = f"--moses --n-best {BEST} --beam-size {BEST} --threads {threads}".split()
+    fastnmt("translate", "-m", run, "-i", source, "-o", listed, *search)
     return source, reference, listed
 
 
@@ -62,7 +76,7 @@ def rescore(name, runs, lists, threads):
             "rescore", "rerank", *reading("test", valid["penalty"]), "--best", "--weight", weight
         ).splitlines()
         for label, weight in {
-            "Marian": 0,
+            "the list": 0,
             "tuned": valid["weight"],
             "half": 0.5,
             "alone": 1,
@@ -89,7 +103,7 @@ def report(outputs, references):
 
 
 def draw(results):
-    figure = new_figure(8, 3.2)
+    figure = new_figure(10, 3.2)
     panels = figure.subplots(1, len(results), sharey=True)
     for panel, (name, curves) in zip(panels, results.items(), strict=True):
         for color, (part, tuned) in zip(COLORS, curves.items(), strict=False):
@@ -99,9 +113,9 @@ def draw(results):
         chosen = curves["validation"]["weight"]
         panel.axvline(chosen, color="0.4", linestyle="--", linewidth=1, label="tuned weight")
         panel.axhline(0, color="black", linewidth=0.8)
-        panel.set(title=name.capitalize(), xlabel="Weight of the model's score", xlim=(0, 1))
+        panel.set(title=TITLES[name], xlabel="Weight of the model's score", xlim=(0, 1))
         tidy(panel)
-    panels[0].set_ylabel("BLEU above Marian's first choice")
+    panels[0].set_ylabel("BLEU above the list's first choice")
     panels[0].legend(frameon=False)
     return figure
 
@@ -120,6 +134,10 @@ def main():
         name: rescore(name, chosen, lists, options.threads)
         for name, chosen in {"single": runs[:1], "ensemble": runs}.items()
     }
+    marian = folder / "marian.safetensors"
+    convert_marian(data_file("marian/model.npz"), data_file("marian/vocab.spm")).save(marian)
+    lists = {part: own_list(runs[0], *files, options.threads) for part, files in lists.items()}
+    results["swapped"] = rescore("swapped", [marian], lists, options.threads)
     options.pictures.mkdir(parents=True, exist_ok=True)
     save(draw(results), options.pictures / "rescoring.png")
 
