@@ -46,7 +46,8 @@ static void bad_ids(void) {
   REFUSED(TRANSLATE(&empty, 1), FASTNMT_BAD_INPUT, "source 0 is empty");
   REFUSED(TRANSLATE(&unended, 1), FASTNMT_BAD_INPUT, "add the EOS, 0");
   double score;
-  REFUSED(fastnmt_score(model, batch, &unended, 1, NULL, &score, &error), FASTNMT_BAD_INPUT, "target 0 ends with");
+  REFUSED(fastnmt_score(model, batch, &unended, 1, NULL, &score, &error), FASTNMT_BAD_INPUT,
+          "target 0 ends with");
   /* Refused by their counts alone: there are not that many ids to read. */
   const fastnmt_ids over = {batch[0].ids, 1026}, negative = {batch[0].ids, (size_t)-1};
   REFUSED(TRANSLATE(&over, 1), FASTNMT_BAD_INPUT, "1025 tokens; the limit is 1024");
