@@ -5,6 +5,7 @@ import html
 import json
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +102,7 @@ class Page:
     def save(self, folder: Path, numbers: Any, inputs: Iterable[Path] = ()) -> Path:
         """Write the figures, `numbers` (which hold no NaN) and the page, whose path it gives."""
         record = json.dumps(numbers, indent=1, ensure_ascii=False, allow_nan=False)
-        files = {**self._figures, NUMBERS: f"{printable(record)}\n", PAGE: self.html()}
+        files = {NUMBERS: f"{printable(record)}\n", **self._figures, PAGE: self.html()}
         check_folder(folder, inputs, files)
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
@@ -123,6 +124,16 @@ def check_folder(
     for path in (folder / name for name in names):
         if path.exists() and any(path.samefile(one) for one in read):
             raise InputError(f"{path} is also an input; choose another name for -o")
+
+
+def refuse_others_files(folder: Path, kind: str, names: Iterable[str]) -> None:
+    """A report may replace only an earlier one of its own `kind`."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if json.loads((folder / NUMBERS).read_bytes())["kind"] == kind:
+            return
+    for path in (folder / name for name in names):
+        if path.exists():
+            raise InputError(f"{path} is not from an earlier {kind} report; choose another -o")
 
 
 def _escape(text: str) -> str:

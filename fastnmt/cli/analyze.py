@@ -81,7 +81,7 @@ def quality(
 ) -> None:
     """Write a page of BLEU against length and unknown words, with examples."""
     _require("matplotlib", "sacrebleu")
-    from fastnmt.analysis.page import NUMBERS, PAGE, check_folder
+    from fastnmt.analysis.page import NUMBERS, PAGE, check_folder, refuse_others_files
     from fastnmt.analysis.quality import Benchmark, System
     from fastnmt.analysis.quality_page import FIGURES, explain_unknown, quality_page
 
@@ -91,8 +91,9 @@ def quality(
     kept = [f"translations-{i}-{_as_file_name(n)}.txt" for i, n in enumerate(names, 1)]
     texts = [source, pairs, *(reference or []), train_source, train_target, train_pairs, dictionary]
     inputs = [*models, *hypothesis, *filter(None, texts)]
-    figures = (f"{one}.svg" for one in FIGURES)
-    check_folder(output, inputs, [PAGE, NUMBERS, *figures, *kept[: len(models)]])
+    files = [PAGE, NUMBERS, *(f"{one}.svg" for one in FIGURES)]
+    check_folder(output, inputs, [*files, *kept[: len(models)]])
+    refuse_others_files(output, "quality", files)
     sources, references, others = _read_test_set(source, reference, pairs, hypothesis, encoding)
     training = _training_text(train_source, train_target, train_pairs, encoding)
 
@@ -122,7 +123,7 @@ def quality(
         systems.append(System(one, lines, facts={"file": str(path)}))
 
     numbers = benchmark.analyze(systems, examples, seed)
-    page = quality_page(numbers).save(output, numbers, inputs)
+    page = quality_page(numbers).save(output, {"kind": "quality", **numbers}, inputs)
     if not numbers["unknown"]:
         (output / "unknown.svg").unlink(missing_ok=True)  # An earlier report's would mislead.
     _print(_summarize(numbers["subsets"][0]["systems"]))
@@ -235,7 +236,17 @@ def _read_test_set(
     sides = read_pairs(pairs, encoding) if pairs else [files[path] for path in paths][:1]
     check_aligned([(pairs or next(iter(paths)), sides[0]), *files.items()])
     more = [files[path] for path in references or []]
-    return sides[0], [*sides[1:], *more], [files[path] for path in hypotheses]
+    wanted = [*sides[1:], *more]
+    for path in hypotheses:
+        if _tokenized_share(files[path]) > _tokenized_share(wanted[0]) + 0.05:
+            report(f"warning: {path} looks tokenised or escaped, which lowers its BLEU; undo that")
+    return sides[0], wanted, [files[path] for path in hypotheses]
+
+
+def _tokenized_share(lines: list[str]) -> float:
+    """Of the lines, those that look as Moses writes them."""
+    count = sum(line.endswith(" .") or "&apos;" in line or "&quot;" in line for line in lines)
+    return count / max(len(lines), 1)
 
 
 def _training_text(

@@ -112,13 +112,14 @@ def probe(
     import torch
 
     from fastnmt import _native
-    from fastnmt.analysis.page import PAGE, check_folder
+    from fastnmt.analysis.page import PAGE, check_folder, refuse_others_files
     from fastnmt.analysis.probing.report import FILES, write_report
     from fastnmt.analysis.probing.study import Recipe, Study, View
 
     models: list[Path | None] = [*model] if model else [None]
     inputs = [*map(locate, models), *filter(None, (train, test, dev, corpus)), *sources]
     check_folder(output, inputs, FILES)
+    refuse_others_files(output, "probe", FILES)
     torch.set_flush_denormal(True)  # Adam's moments of idle units decay into them.
     torch.set_num_threads(min(threads or sys.maxsize, _native.usable_cores()))
     study = Study(

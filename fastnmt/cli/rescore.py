@@ -12,6 +12,7 @@ import typer
 
 from fastnmt.cli import options
 from fastnmt.cli.console import progress_bar, refuse_overwriting, report, writing
+from fastnmt.errors import InputError
 from fastnmt.rescoring import moses, reranking
 from fastnmt.rescoring.scoring import Rescorer
 from fastnmt.text.corpus import read_aligned, read_lines
@@ -140,7 +141,13 @@ def _read(
     path: Path | None,
     encoding: str,
 ) -> Iterator[moses.Entry]:
-    return parse(read_lines(path, encoding, inner_marks=True), path or "standard input")
+    """An empty list is refused: it comes from a failed command, and would wipe the output."""
+    name = path or "standard input"
+    entries = parse(read_lines(path, encoding, inner_marks=True), name)
+    if (first := next(entries, None)) is None:
+        raise InputError(f"{name} holds no entries")
+    yield first
+    yield from entries
 
 
 def _counted(

@@ -221,6 +221,7 @@ def test_systems_are_named_by_what_tells_their_files_apart(tmp_path, analyze):
         write(tmp_path / name, out=["un deux trois quatre"])
     (tmp_path / "out").mkdir()
     write(tmp_path / "out", **{"unknown.svg": ["an earlier report's"]})
+    (tmp_path / "out" / "report.json").write_text(json.dumps({"kind": "quality"}))
     write(tmp_path, pairs=["one\tun deux trois quatre"])
     files = [
         word for name in ("a/out", "b/out", "pairs", "pairs") for word in ("--hypothesis", name)

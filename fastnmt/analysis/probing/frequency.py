@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastnmt.text.base import SPACE
+from fastnmt.text.normalization import normalize
 from fastnmt.text.words import split_words
 
 _LEAST = (0, 1, 6, 21, 101, 1001)
@@ -39,8 +40,8 @@ def count_in_text(forms: Sequence[str], lines: Iterable[str]) -> NDArray[np.int6
 
 
 def count_in_words(forms: Sequence[str], words: Iterable[str]) -> NDArray[np.int64]:
-    counts = Counter(words)
-    return np.array([counts[form] for form in forms], np.int64)
+    counts = Counter(map(normalize, words))
+    return np.array([counts[normalize(form)] for form in forms], np.int64)
 
 
 def bucket_of(counts: NDArray[np.int64]) -> NDArray[np.int64]:

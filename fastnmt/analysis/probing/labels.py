@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastnmt.analysis.probing.classifier import Examples
 from fastnmt.analysis.probing.treebank import TASKS, Sentence, Word
 from fastnmt.errors import InputError
+from fastnmt.text.normalization import normalize
 
 _HELD_OUT_ONE_IN = 10
 
@@ -88,9 +89,9 @@ def _remembered(
     seen: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for word, tag in zip(train, tags.tolist(), strict=True):
         if tag >= 0:
-            seen[word.form][tag] += 1
+            seen[normalize(word.form)][tag] += 1
     best = {form: min(own, key=lambda tag: (-own[tag], tag)) for form, own in seen.items()}
-    return np.array([best.get(word.form, 0) for word in test])
+    return np.array([best.get(normalize(word.form), 0) for word in test])
 
 
 def _lacking(task: str, part: Sequence[Sentence], is_dev: bool) -> str:

@@ -35,7 +35,7 @@ _POOLS = {
 
 def write_report(study: Study, folder: Path, inputs: Iterable[Path] = ()) -> Record:
     """Gives what report.json holds."""
-    inputs, numbers = list(inputs), summarize(study)
+    inputs, numbers = list(inputs), {"kind": "probe", **summarize(study)}
     page = Page(f"Probing the {study.view.side}")
     _introduce(page, study, numbers)
     for number, labels in enumerate(study.labels, 1):

@@ -12,6 +12,7 @@ import fastnmt
 from fastnmt.analysis.probing.frequency import BUCKETS, bucket_of
 from fastnmt.analysis.probing.labels import Labels, words_of
 from fastnmt.analysis.probing.study import Study, Subject
+from fastnmt.text.normalization import normalize
 
 Record = dict[str, Any]
 
@@ -76,9 +77,9 @@ def _notes(study: Study) -> list[str]:
     notes = [note for subject in study.subjects for note in subject.notes]
     if study.is_shuffled:
         notes.append("The training labels were shuffled, so every probe here is a control.")
-    train = {tuple(word.form for word in one.words) for one in study.parts.train}
+    train = {normalize(one.text) for one in study.parts.train}
     test = study.parts.test
-    repeated = sum(len(one.words) for one in test if tuple(w.form for w in one.words) in train)
+    repeated = sum(len(one.words) for one in test if normalize(one.text) in train)
     if (share := repeated / len(words_of(test))) > 0.05:  # Treebanks repeat a few short ones.
         notes.append(
             f"{share:.0%} of the test words are in sentences that the probes trained on, so the "
