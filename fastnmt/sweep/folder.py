@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from fastnmt.atomic import replacing
 from fastnmt.errors import InputError
-from fastnmt.training.folder import Record, RunFolder
+from fastnmt.training.folder import Record, RunFolder, lock_folder
 
 FORMAT_VERSION = 1
 _LOCK, _IDENTITY = ".lock", "identity.json"
@@ -59,12 +57,7 @@ class SweepFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         self.check()
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another sweep is using {self.path}") from None
+        lock = lock_folder(self.path / _LOCK, "sweep")
         try:
             self.check()  # Again, now that nobody else can change it.
             write_record(self.path / _IDENTITY, {"format_version": FORMAT_VERSION} | self._identity)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from fastnmt.atomic import replacing
 from fastnmt.errors import InputError
@@ -20,6 +20,17 @@ Status = Literal["training", "diverged", "finished"]
 _LOCK = ".lock"
 _LIMITS = ("epochs", "minutes", "patience")  # None and 0 stand for no limit.
 _REMEDIES = ("learning_rate", "clip_norm", "precision")  # For a run that diverged.
+
+
+def lock_folder(file: Path, user: str) -> BaseFileLock:
+    """Make the folder that `file` locks, and take it. The caller releases it."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(file)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another {user} is using {file.parent}") from None
+    return lock
 
 
 class RunFolder:
@@ -85,12 +96,7 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep other runs out. One that fails before it has a result leaves no files."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another run is using {self.path}") from None
+        lock = lock_folder(self.path / _LOCK, "run")
         try:
             self.is_finished()  # Again, now that nobody else can change it.
             try:
