@@ -19,7 +19,7 @@ def lines_of(tmp_path, data, name="text.txt", **options):
         (CLEAN.replace("\n", "\r\n").encode(), {}),
         (CLEAN.encode("utf-8-sig"), {}),
         (CLEAN[:-1].encode(), {}),
-        (gzip.compress(CLEAN.encode()), {"name": "text.GZ"}),
+        (gzip.compress(CLEAN.encode(), mtime=0), {"name": "text.GZ"}),
         (CLEAN.encode("latin-1"), {"encoding": "latin-1"}),
         (CLEAN.replace("\n", "\r\n").encode("utf-16"), {"encoding": "utf-16"}),
     ],
@@ -51,7 +51,7 @@ def test_an_unknown_encoding(tmp_path):
         lines_of(tmp_path, b"a", encoding="klingon")
 
 
-@pytest.mark.parametrize("data", [b"plain", gzip.compress(CLEAN.encode())[:-6]])
+@pytest.mark.parametrize("data", [b"plain", gzip.compress(CLEAN.encode(), mtime=0)[:-6]])
 def test_broken_gzip(tmp_path, data):
     with pytest.raises(InputError, match="not a whole gzip file"):
         lines_of(tmp_path, data, "text.gz")
