@@ -1,4 +1,5 @@
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -74,18 +75,37 @@ def test_progress_can_cancel(translator):
     assert translator.translate(LINES) == expected
 
 
-def test_progress_can_cancel_while_only_another_thread_has_work():
-    lines = ["I like green tea."] * 2 + ["I like tea."] + ["Go."] * 5
-    prefixes = ["le " * 30] * 2 + ["le " * 1000] + [""] * 5
+def cancelled_while_idle(translator):
+    """Cancels during the last sentence, and says if the caller's thread had nothing to do then."""
+    # Long sources go first, so the caller is held up by two, and the endless one is taken last.
+    lines = ["I like green tea."] * 2 + ["I like tea."] * 5 + ["Go."]
+    prefixes = ["le " * 40] * 2 + [""] * 5 + ["le " * 1000]
+    clocks = []
 
     def cancel(done):
-        if done == len(lines) - 1:
+        if done < 5:
+            time.sleep(0.1)  # Leaves the rest to the other thread.
+        elif done == len(lines) - 1:
+            clocks.append((time.thread_time(), time.process_time()))
+        if len(clocks) == 3:
             raise InterruptedError
 
-    with pytest.raises(InterruptedError):
-        Translator(threads=2).translate(
+    try:
+        translator.translate(
             lines, n_best=128, sample=True, top_k=1, prefix=prefixes, progress=cancel
         )
+    except InterruptedError:
+        caller, everyone = (last - first for first, _, last in zip(*clocks, strict=True))
+        return caller < everyone / 4
+    return False
+
+
+def test_progress_can_cancel_while_only_another_thread_has_work(translator):
+    if translator.engine.threads < 2:
+        pytest.skip("needs two cores")
+    # The scheduler can still deal the last sentence to the caller, which proves nothing. A caller
+    # that stops polling once it is idle fails every attempt.
+    assert any(cancelled_while_idle(Translator(threads=2)) for _ in range(20))
 
 
 def test_ctrl_c_interrupts_the_engine():
