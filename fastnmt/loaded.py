@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from fastnmt import _native, cuda
 from fastnmt.errors import InputError, ModelError, TooLongError
-from fastnmt.stored import ModelPath, locate, open_model
+from fastnmt.stored import BUILT_IN, ModelPath, locate, open_model
 from fastnmt.text.tokenizer import Tokenizer, read_tokenizers
 
 Models = ModelPath | Sequence[ModelPath]
@@ -82,7 +82,7 @@ class Loaded:
         self.engine.reserve()
         self._target = Reader(self.target_tokenizer, self.engine.most_target_tokens)
         # The built-in model is wherever the other machine installed it.
-        files = (None if one is None else str(locate(one).absolute()) for one in models)
+        files = (None if path == BUILT_IN else str(path.absolute()) for path in self.paths)
         checksums = tuple(member.checksum for member in members)
         self._recipe = _Recipe(tuple(files), str(device), precision, threads, checksums)
 

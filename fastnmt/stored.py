@@ -11,13 +11,17 @@ from fastnmt.errors import ModelError
 
 MODEL_NAME = "model.safetensors"  # Within a training run's folder.
 BUILT_IN = Path(__file__).parent / "data" / "en-fr.safetensors"
+BUILT_IN_NAME = "built-in"
 
 ModelPath = str | os.PathLike[str] | None
-"""A model file or a training run's folder. None is the built-in model."""
+"""A model file or a training run's folder. None is the built-in model, as is "built-in" unless a
+file or folder has that name."""
 
 
 def locate(model: ModelPath) -> Path:
-    path = BUILT_IN if model is None else Path(model)
+    if model is None or (os.fspath(model) == BUILT_IN_NAME and not os.path.lexists(model)):
+        return BUILT_IN
+    path = Path(model)
     return path / MODEL_NAME if path.is_dir() else path
 
 

@@ -16,7 +16,7 @@ from fastnmt.cli.console import progress_bar, refuse_overwriting, report, writin
 from fastnmt.decoding import STOPPED_EARLY
 from fastnmt.errors import InputError, TooLongError
 from fastnmt.extras import install_command
-from fastnmt.stored import BUILT_IN, MODEL_NAME, locate
+from fastnmt.stored import BUILT_IN, BUILT_IN_NAME, MODEL_NAME, locate
 from fastnmt.text.corpus import Corpus, check_aligned, read_lines, read_pairs
 from fastnmt.translation import Translation
 from fastnmt.translator import Translator
@@ -86,7 +86,7 @@ def quality(
     from fastnmt.analysis.quality_page import FIGURES, explain_unknown, quality_page
 
     hypothesis = hypothesis or []
-    models = [_locate(path) for path in model or ([] if hypothesis else [BUILT_IN])]
+    models = [locate(path) for path in model or ([] if hypothesis else [BUILT_IN])]
     names = _name_systems([*models, *hypothesis], name)
     kept = [f"translations-{i}-{_as_file_name(n)}.txt" for i, n in enumerate(names, 1)]
     texts = [source, pairs, *(reference or []), train_source, train_target, train_pairs, dictionary]
@@ -194,17 +194,13 @@ def _require(*modules: str) -> None:
             raise InputError(f"this needs {module}: {install_command('analysis')}")
 
 
-def _locate(model: Path | None) -> Path:
-    return locate(None if model and str(model) == "built-in" and not model.exists() else model)
-
-
 def _check_picture(output: Path, model: Path | None) -> Path:
     """The model's file."""
     _require("matplotlib")
     from fastnmt.analysis.figures import image_format
 
     image_format(output)
-    refuse_overwriting(output, path := _locate(model))
+    refuse_overwriting(output, path := locate(model))
     return path
 
 
@@ -308,7 +304,7 @@ def _name_systems(paths: Sequence[Path], given: list[str] | None) -> list[str]:
 
 def _name_parts(path: Path) -> tuple[str, ...]:
     if path == BUILT_IN:
-        return ("built-in",)
+        return (BUILT_IN_NAME,)
     *folders, name = path.absolute().parts
     return tuple(folders) if name == MODEL_NAME else (*folders, name.removesuffix(".safetensors"))
 

@@ -17,7 +17,6 @@ from fastnmt.cli import options
 from fastnmt.cli.console import progress_bar, report
 from fastnmt.errors import InputError
 from fastnmt.extras import install_command
-from fastnmt.stored import BUILT_IN
 from fastnmt.text.corpus import Corpus
 
 INTERRUPTED = 130  # As shells report Ctrl-C.
@@ -69,8 +68,6 @@ def train(
     workers.tune_process(threads)
     settings = (values.read_config(config) if config else {}) | values.read_changes(changes or [])
     named = str(settings.pop("preset", DEFAULT_PRESET))
-    if str(init_from) in ("built-in", "builtin") and init_from and not init_from.exists():
-        init_from = BUILT_IN
     text = open_corpus(source, target, pairs, encoding, "--")
     valid = None
     if valid_source or valid_target or valid_pairs:

@@ -32,7 +32,7 @@ from fastnmt.errors import InputError
 from fastnmt.export.pytorch import load_model
 from fastnmt.loaded import Reader
 from fastnmt.models import Seq2Seq
-from fastnmt.stored import MODEL_NAME, ModelPath, locate, open_model
+from fastnmt.stored import BUILT_IN, BUILT_IN_NAME, MODEL_NAME, ModelPath, locate, open_model
 from fastnmt.text.tokenizer import read_tokenizers
 
 __all__ = ["Probe", "Recipe", "Study", "Subject", "View"]
@@ -178,8 +178,8 @@ def _check(view: View, recipe: Recipe) -> None:
 def _names(models: Sequence[ModelPath]) -> list[str]:
     """The shortest ends of their paths that tell the models apart."""
     paths = [
-        Path("built-in") if model is None else Path(os.path.abspath(locate(model)))
-        for model in models
+        Path(BUILT_IN_NAME if path == BUILT_IN else os.path.abspath(path))
+        for path in map(locate, models)
     ]
     if twice := next((path for i, path in enumerate(paths) if path in paths[:i]), None):
         raise InputError(f"{twice} is given twice")
