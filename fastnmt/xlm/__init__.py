@@ -1,0 +1,1 @@
+"""Cross-lingual pretraining (Lample and Conneau 2019), and what is fine-tuned from it."""

@@ -1,0 +1,66 @@
+"""XLM models in the model file. docs/model-file.md describes the format."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from fastnmt.errors import InputError, ModelError
+from fastnmt.export.model_file import ModelFile
+from fastnmt.stored import ModelPath, locate
+from fastnmt.text.tokenizer import load_tokenizer
+from fastnmt.xlm.models import Classifier, EncoderDecoder, Model, Pretrained
+from fastnmt.xlm.transformer import Config
+
+M = TypeVar("M", bound=Model)
+
+_KINDS = {kind.KIND: kind for kind in (Pretrained, Classifier, EncoderDecoder)}
+_TOKENIZER = "tokenizer.source"
+
+
+def save_model(model: Model, path: Path) -> None:
+    tensors = {name: weight.cpu().numpy() for name, weight in model.state_dict().items()}
+    tensors[_TOKENIZER] = np.frombuffer(model.tokenizer.proto, np.uint8)
+    manifest = {"config": asdict(model.config), "xlm": {"kind": model.KIND, **model.facts()}}
+    ModelFile(manifest, tensors).save(path)
+
+
+def load_model(path: ModelPath, kind: type[M]) -> M:
+    """On the CPU and in eval mode. A `kind` of `Model` takes any."""
+    file = ModelFile.load(path).with_precision("fp32")
+    try:
+        if "xlm" not in file.manifest:
+            raise ModelError(f"it is not {kind.NOUN}; `fastnmt xlm` makes those")
+        model = _build(file)
+        if not isinstance(model, kind):
+            raise ModelError(f"it is {model.NOUN}, and this needs {kind.NOUN}")
+    except InputError as error:
+        raise ModelError(f"cannot load {locate(path)}: {error}") from None
+    return model.eval()
+
+
+def _build(file: ModelFile) -> Model:
+    tensors = dict(file.tensors)
+    try:
+        facts = dict(file.manifest["xlm"])
+        kind, config = _KINDS[facts.pop("kind")], Config(**file.manifest["config"])
+        tokenizer = load_tokenizer(tensors.pop(_TOKENIZER).tobytes())
+        lists = [value for key, value in facts.items() if key != "directions"]
+        if not all(map(_is_names, lists)) or config.layers > len(tensors):
+            raise TypeError
+        with torch.device("meta"):  # The config is believed only once the weights fit it.
+            model: Model = kind(config, tokenizer, **facts)
+        if any(tensor.dtype != np.float32 for tensor in tensors.values()):
+            raise TypeError
+        model.load_state_dict({k: torch.from_numpy(v) for k, v in tensors.items()}, assign=True)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
+        raise ModelError("its description does not fit its weights") from None
+    return model
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(one, str) for one in value)
