@@ -8,7 +8,8 @@ import typer
 
 from fastnmt.cli import options
 from fastnmt.cli.console import progress_bar, report
-from fastnmt.cli.train import INTERRUPTED, open_corpus, require_training
+from fastnmt.cli.sitting import INTERRUPTED, require_training
+from fastnmt.cli.train import open_corpus
 from fastnmt.errors import InputError
 from fastnmt.text.corpus import Corpus
 

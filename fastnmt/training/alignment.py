@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnmt.training.survey import TextRow
+from fastnmt.training.survey import Survey, TextRow
 
 # A word's start stands for its inflections. Scripts without spaces go by characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"
@@ -21,6 +21,14 @@ _MOST_SHIFT = 5
 _NEIGHBOURS = 10  # Lines this close share a topic, in step or not, so they are left out.
 _LEAST_CORRELATION = 0.1
 _LEAST_SHARE = 0.1  # Of the blocks. A corpus that was aligned automatically has a few bad ones.
+
+
+def describe_misalignment(surveys: Mapping[str, Survey]) -> str | None:
+    """The first of these texts, given by their uses, that seems wrong."""
+    for use, survey in surveys.items():
+        if found := find_misalignment(survey.blocks):
+            return f"the {use} text is probably misaligned: {found}"
+    return None
 
 
 def find_misalignment(blocks: Mapping[int, Sequence[TextRow]]) -> str | None:

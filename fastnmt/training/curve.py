@@ -8,15 +8,21 @@ from matplotlib.figure import Figure
 from fastnmt.atomic import replacing
 from fastnmt.training.folder import Record
 
+_TITLES = {
+    "loss": "Loss, in nats a prediction",
+    "bleu": "Validation BLEU",
+    "accuracy": "Validation accuracy, %",
+}
+
 
 def draw_curve(log: Sequence[Record], path: Path) -> None:
     checks = [record for record in log if record["event"] == "validation"]
     if not checks:
         return
     best = [record for record in log if record.get("best")][-1]
-    has_bleu = "bleu" in best
-    figure = Figure(figsize=(9 if has_bleu else 5, 3.6), layout="constrained")
-    panels = figure.subplots(1, 1 + has_bleu, squeeze=False)[0]
+    titles = {key: title for key, title in _TITLES.items() if key in best}
+    figure = Figure(figsize=(1 + 4 * len(titles), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(titles), squeeze=False)[0]
 
     trained = [check for check in checks if "training_loss" in check]
     # A training loss is the mean since the validation before, so it belongs halfway between them.
@@ -24,8 +30,7 @@ def draw_curve(log: Sequence[Record], path: Path) -> None:
     middles = [(start + end) / 2 for start, end in zip([0, *ends], ends, strict=False)]
     losses = [check["training_loss"] for check in trained]
     panels[0].plot(middles, losses, ".--", color="0.55", label="training")
-    titles = {"loss": "Loss, in nats a token", "bleu": "Validation BLEU"}
-    for panel, (key, title) in zip(panels, titles.items(), strict=False):
+    for panel, (key, title) in zip(panels, titles.items(), strict=True):
         epochs, values = ([check[name] for check in checks] for name in ("epochs", key))
         panel.plot(epochs, values, ".-", color="C0", label="validation")
         kept = f"kept{', an average' * ('averaged' in best)}: {best[key]:.2f}"

@@ -18,7 +18,7 @@ Record = dict[str, Any]
 Status = Literal["training", "diverged", "finished"]
 
 _LOCK = ".lock"
-_LIMITS = ("epochs", "minutes", "patience")  # None and 0 stand for no limit.
+_LIMITS = ("epochs", "updates", "minutes", "patience")  # None and 0 stand for no limit.
 _REMEDIES = ("learning_rate", "clip_norm", "precision")  # For a run that diverged.
 
 

@@ -92,7 +92,7 @@ class Loop:
         self._ticked, self._save_due = now, now + _SAVE_SECONDS
 
     def run(self, start: Record, *, validate_first: bool = False) -> str | None:
-        """Gives the limit that ended the run (epochs, minutes or patience), or None if stopped.
+        """Gives the setting or option that ended the run, or None if it was stopped.
 
         `start` joins the log's first record. The model's weights are undefined afterwards.
         """
@@ -150,11 +150,15 @@ class Loop:
         return limit
 
     def _done(self) -> float:
-        return min(max(self.state.epochs / self.settings.epochs, self.state.clock_share), 1.0)
+        state, settings = self.state, self.settings
+        shares = state.epochs / settings.epochs, state.updates / (settings.updates or math.inf)
+        return min(max(*shares, state.clock_share), 1.0)
 
     def _limit(self) -> str | None:
         if self.state.epochs >= self.settings.epochs:
             return "epochs"
+        if 0 < self.settings.updates <= self.state.updates:
+            return "updates"
         if self.state.clock_share >= 1:
             return "minutes"
         return "patience" if 0 < self.settings.patience <= self.state.stale else None

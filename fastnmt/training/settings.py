@@ -13,6 +13,7 @@ Vocabulary = Literal["subword", "word", "character"]
 DEFAULT_PRESET = "cgru"
 _FINE_TUNING_SHARE = 0.2  # Of the preset's learning rate, at which a model would forget too much.
 _TIMED_EPOCHS = 50.0  # So that a time limit is used, unless the corpus is very small.
+_ENDLESS_EPOCHS = 1e9
 _VOCABULARY_KEYS = ("vocab_size", "source_vocabulary", "target_vocabulary", "vocab_sample")
 
 
@@ -31,6 +32,7 @@ class LoopSettings:
     weight_decay: float = 0.0
     clip_norm: float = 5.0
     epochs: float = 10.0
+    updates: int = 0
     accumulate: int = 1
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     valid_every: int = 0
@@ -91,6 +93,14 @@ class TrainingSettings(LoopSettings):
             raise InputError(f"valid_beam is {self.valid_beam}; it must be at most 256")
 
 
+def choose_epochs(values: dict[str, Any], is_timed: bool) -> None:
+    """So that the usual number of epochs does not cut short a run that has another limit."""
+    if values.get("updates"):
+        values.setdefault("epochs", _ENDLESS_EPOCHS)
+    elif is_timed:
+        values.setdefault("epochs", _TIMED_EPOCHS)
+
+
 def resolve_settings(
     preset: str,
     changes: Mapping[str, Any],
@@ -111,8 +121,7 @@ def resolve_settings(
         training.setdefault("warm_up", 0.0)  # As in the papers.
     if start and start.is_language_model:
         training.setdefault("label_smoothing", 0.0)  # It would cost perplexity.
-    if is_timed:
-        training.setdefault("epochs", _TIMED_EPOCHS)
+    choose_epochs(training, is_timed)
     if any(key.endswith("vocab_size") for key in (*training, *model, *model_changes)):
         training.setdefault("fit_vocabulary", False)
     settings = TrainingSettings(**training)

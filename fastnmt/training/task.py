@@ -34,3 +34,6 @@ class Task(Protocol):
 
     def keep(self) -> None:
         """Make the model that was just validated the run's result."""
+
+    def samples(self) -> list[dict[str, str]]:
+        """What the run's result makes of a few inputs, for the end of the log."""

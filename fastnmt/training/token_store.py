@@ -15,6 +15,7 @@ from fastnmt.ops.functional import NO_TOKEN
 Row = Sequence[Sequence[int]]  # The ids of each side.
 
 _MOST_RESIDENT = 2**24  # Bytes. A larger map gives its pages back after each read.
+_IDS_AT_ONCE = 2**20
 
 
 def _id_type(vocabulary: int) -> str:
@@ -59,6 +60,21 @@ class TokenStore:
 
     def __len__(self) -> int:
         return len(self._index.array)
+
+    @property
+    def tokens(self) -> int:
+        return len(self._ids.array)
+
+    def stream(self, starts: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+        """(starts, length), from all the ids end to end. After the last comes the first."""
+        return self._ids.take((starts[:, None] + np.arange(length)) % self.tokens).astype(np.int64)
+
+    def count_ids(self, vocabulary: int) -> NDArray[np.int64]:
+        counts = np.zeros(vocabulary, np.int64)
+        for start in range(0, self.tokens, _IDS_AT_ONCE):
+            places = np.arange(start, min(start + _IDS_AT_ONCE, self.tokens))
+            counts += np.bincount(self._ids.take(places), minlength=vocabulary)
+        return counts
 
     def sizes(self, rows: NDArray[np.int64]) -> NDArray[np.int32]:
         """(rows, sides): the number of ids."""

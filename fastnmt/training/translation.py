@@ -1,7 +1,7 @@
 """The task of a translator, and of a language model, which is one without a source."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from fastnmt.training.batches import Batcher, group_by_length
 from fastnmt.training.folder import RunFolder
 from fastnmt.training.prepare import Prepared, count_sides
 from fastnmt.training.settings import TrainingSettings
+from fastnmt.training.survey import TextRow
 from fastnmt.training.task import Batch
 from fastnmt.training.token_store import TokenStore
 from fastnmt.translator import Translator
@@ -24,6 +25,17 @@ from fastnmt.translator import Translator
 # Below this score, or on fewer sentences, BLEU is mostly chance, and the loss decides.
 _LEAST_TELLING_BLEU, _FEWEST_TELLING_ROWS = 5.0, 100
 _SAMPLES = 3
+
+
+def bleu_then_loss(figures: Mapping[str, Any], sentences: int) -> tuple[float, float]:
+    """A translator's merit."""
+    bleu = figures.get("bleu", 0) if sentences >= _FEWEST_TELLING_ROWS else 0
+    return max(bleu, _LEAST_TELLING_BLEU), -figures["loss"]
+
+
+def spread(rows: Sequence[TextRow]) -> Sequence[TextRow]:
+    """A few, to show as samples."""
+    return rows[:: max(1, len(rows) // _SAMPLES)][:_SAMPLES]
 
 
 class TranslationTask:
@@ -86,9 +98,8 @@ class TranslationTask:
         return total / int(lengths[:, -1].sum())
 
     def merit(self, figures: Mapping[str, Any]) -> tuple[float, ...]:
-        is_telling = len(self.data.valid_text) >= _FEWEST_TELLING_ROWS
-        bleu = figures.get("bleu", 0) if is_telling and self.settings.valid_metric == "bleu" else 0
-        return max(bleu, _LEAST_TELLING_BLEU), -figures["loss"]
+        is_judged = self.settings.valid_metric == "bleu"
+        return bleu_then_loss(figures, len(self.data.valid_text) if is_judged else 0)
 
     def keep(self) -> None:
         self._candidate.replace(self.folder.model)
@@ -100,8 +111,7 @@ class TranslationTask:
             drawn = model.sample(count=_SAMPLES, seed=self.settings.seed)
             return [{"sample": sample.text} for sample in drawn]
         translator = Translator(self.folder.model, threads=torch.get_num_threads())
-        rows = self.data.valid_text[:: max(1, len(self.data.valid_text) // _SAMPLES)][:_SAMPLES]
         return [
             {"source": source, "output": translator.translate(source).text, "reference": target}
-            for source, target in rows
+            for source, target in spread(self.data.valid_text)
         ]

@@ -80,7 +80,7 @@ class Workers:
 @contextmanager
 def joined(device: str) -> Iterator[Workers]:
     """Join the processes that torchrun started, if it did."""
-    chosen = _choose_device(device)
+    chosen = choose_device(device)
     is_ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
     if is_ours:
         backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
@@ -95,7 +95,7 @@ def joined(device: str) -> Iterator[Workers]:
             dist.destroy_process_group()
 
 
-def _choose_device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     kind, colon, number = name.partition(":")
     if name == "cpu":
         return torch.device(name)
@@ -104,6 +104,6 @@ def _choose_device(name: str) -> torch.device:
     index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= (found := torch.cuda.device_count()):
         why = f"PyTorch finds {found} GPUs" if torch.version.cuda else "this PyTorch has no CUDA"
-        raise InputError(f"cannot train on cuda:{index}: {why}")
+        raise InputError(f"cannot use cuda:{index}: {why}")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)

@@ -1,10 +1,10 @@
 import pytest
 
-from fastnmt.training import trainer
+from fastnmt.training import run
 
 
 @pytest.fixture(autouse=True)
 def _no_picture(request, monkeypatch):
     """Drawing takes longer than a toy run does."""
     if "picture" not in request.node.name:
-        monkeypatch.setattr(trainer, "draw_curve", lambda *_: None)
+        monkeypatch.setattr(run, "draw_curve", lambda *_: None)

@@ -252,7 +252,7 @@ def test_bf16_learns_and_is_recorded(tmp_path):
     ("options", "message"),
     [
         ({"device": "gpu"}, "cpu, cuda or cuda:N"),
-        ({"device": "cuda:99"}, "cannot train on cuda:99"),
+        ({"device": "cuda:99"}, "cannot use cuda:99"),
         ({"control": Control(minutes=math.nan)}, "minutes is nan"),
         ({"init_from": BUILT_IN, "embedding_size": 8}, "embedding_size cannot be set"),
         ({"init_from": BUILT_IN, "vocab_size": 500}, "vocab_size cannot be set"),
