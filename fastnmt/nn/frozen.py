@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from fastnmt.errors import LayerError
 from fastnmt.frozen import CORES, Frozen, split_state
 from fastnmt.nn.stack import packed_resets, reorder
-from fastnmt.ops import dispatch
+from fastnmt.ops import dispatch, dynamo
 
 _FLOATS = torch.float32, torch.bfloat16, torch.float16
 _NO_GRADIENT = "a frozen layer has no gradient; train the live layer, or detach what it reads"
@@ -48,7 +48,6 @@ class FrozenLayer(FrozenModule):
             return super().__call__(input, hx, lengths=lengths, resets=resets)
         return self.arrays(input, hx, lengths=lengths, resets=resets)  # Hooks would be most of it.
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _unseen(self, *arguments: Any) -> Any:
         return self._run(*arguments)
 
@@ -86,6 +85,9 @@ class FrozenLayer(FrozenModule):
         if torch.is_grad_enabled():
             refuse_gradients(result, [input, *split_state(self.arrays.cell, hx)])
         return result
+
+
+dynamo.disable(FrozenLayer, "_unseen")
 
 
 def refuse_gradients(result: Any, sources: Sequence[Any]) -> None:

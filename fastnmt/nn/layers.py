@@ -16,7 +16,7 @@ from fastnmt.frozen import FORMS, Cell, Form, Frozen, split_state
 from fastnmt.nn.frozen import FrozenLayer, refuse_gradients
 from fastnmt.nn.frozen_gpu import FrozenOnGpu
 from fastnmt.nn.stack import Stack, run_stack
-from fastnmt.ops import backends, dispatch
+from fastnmt.ops import backends, dispatch, dynamo
 
 _Settings = tuple[Cell, Form, int, int, float]  # A Stack, which is too slow to make for every call.
 _IN_TORCH = ("gru", "lstm")
@@ -92,7 +92,6 @@ class _Fused(nn.Module):
             return state if output is None else (output, state)
         return run_stack(Stack(*stack), weights, input, hx, lengths, resets)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _in_torch_unseen(self, input: Any, hx: Any) -> Any:
         """Outside the graph, as torch's own layer would be."""
         return self._torch_class.forward(self, input, hx)
@@ -143,6 +142,9 @@ class _Fused(nn.Module):
         layer: nn.Module = object.__new__(self._torch_class)
         layer.__dict__.update({key: x for key, x in vars(self).items() if key != "_frozen"})
         return layer
+
+
+dynamo.disable(_Fused, "_in_torch_unseen")
 
 
 class _Layer(_Fused, nn.RNNBase):

@@ -12,6 +12,7 @@ from torch import Tensor
 from fastnmt.errors import InputError, LayerError
 from fastnmt.extras import install_command
 from fastnmt.ops.dispatch import is_transformed
+from fastnmt.ops.dynamo import assume_constant_result
 
 NAMES = ("reference", "cpu", "triton", "cuda")
 _GPU_TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -57,7 +58,7 @@ def choose(weight: Tensor) -> str:
     return "triton" if usable else "reference"
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@assume_constant_result
 def _triton_obstacle(device: torch.device) -> str | None:
     return _find_obstacle(device)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from fastnmt.frozen import CORES
+from fastnmt.ops.dynamo import assume_constant_result
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _HALVES = (torch.bfloat16, torch.float16)
@@ -30,7 +31,7 @@ def is_jit_tracing() -> bool:
     return not _is_compiling() and _jit_trace() is not None
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@assume_constant_result
 def is_exporting_onnx() -> bool:
     return torch.onnx.is_in_onnx_export()  # Traced, this would always say no.
 

@@ -1,8 +1,11 @@
 """torch.compile, torch.export, ONNX, TorchScript and the raw operators."""
 
 import io
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 
 import onnxruntime
 import pytest
@@ -12,6 +15,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 import fastnmt
 from fastnmt import nn
+from fastnmt.ops import dynamo
 from tests.nn.oracle import CELLS, assert_near, make, results_and_gradients
 
 every_cell = pytest.mark.parametrize("cell", CELLS)
@@ -32,6 +36,19 @@ class Sandwich(torch.nn.Module):
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
+
+
+def test_preparations_wait_for_the_compilers_import(tmp_path, monkeypatch):
+    (tmp_path / "toy_compiler.py").write_text("loaded = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(dynamo, "_NAME", "toy_compiler")
+    seen = []
+    dynamo.when_imported(lambda: seen.append(sys.modules["toy_compiler"].loaded))
+    assert find_spec("toy_compiler")  # Looking for it is no import.
+    assert seen == []
+    import_module("toy_compiler")
+    dynamo.when_imported(lambda: seen.append("at once"))
+    assert seen == [True, "at once"]
 
 
 @every_cell

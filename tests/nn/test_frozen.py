@@ -100,9 +100,9 @@ print(layer(numpy.ones((4, 2), "f"))[1].sum(), "torch" in sys.modules)
     assert run_python(code, path).split() == [str(frozen(np.ones((4, 2), "f"))[1].sum()), "False"]
 
 
-def test_layers_work_after_a_fork():
+def test_layers_work_after_a_fork_and_leave_the_compiler_unloaded():
     code = """
-import os, numpy, torch, fastnmt
+import os, sys, numpy, torch, fastnmt
 torch.set_num_threads(2)
 torch.set_grad_enabled(False)
 layer, x = fastnmt.nn.GRU(64, 64), torch.randn(20, 16, 64)
@@ -112,9 +112,9 @@ def run():
 before = run()
 if os.fork() == 0:
     os._exit(int(not numpy.array_equal(run(), before)))
-print(os.wait()[1])
+print(os.wait()[1], "torch._dynamo" in sys.modules)
 """
-    assert run_python(code).strip() == "0"
+    assert run_python(code).strip() == "0 False"
 
 
 def test_a_backward_pass_through_it_is_refused():
