@@ -26,6 +26,18 @@ set(flags -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
           $<$<BOOL:${FASTNMT_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
+# Compiles a folder as one file, since most of the compiler's time goes to the headers. Anonymous
+# namespaces merge, so the remaining arguments name the files whose names would clash.
+function(compile_together target folder)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  file(GLOB sources ${fastnmt_SOURCE_DIR}/${folder}/*.cpp)
+  foreach(apart IN LISTS ARGN)
+    list(REMOVE_ITEM sources ${fastnmt_SOURCE_DIR}/${folder}/${apart})
+  endforeach()
+  string(MAKE_C_IDENTIFIER ${folder} group)
+  set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+
 file(GLOB engine_sources CONFIGURE_DEPENDS kernels/cpu/runtime/*.cpp csrc/engine/*.cpp
      csrc/engine/cpu/*.cpp csrc/engine/cuda/*.cpp)
 
@@ -41,7 +53,8 @@ if(FASTNMT_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
   pybind11_add_module(_native NO_EXTRAS ${binding_sources})
   target_compile_options(_native PRIVATE -O2)
-  # No time is spent in these, except the compiler's.
+  compile_together(_native csrc/python grconv.cpp)
+  # No time is spent in these, except the compiler's. With options of their own, they stay apart.
   set_source_files_properties(csrc/python/engine.cpp csrc/python/kernels.cpp
                               PROPERTIES COMPILE_OPTIONS -O1)
   target_link_libraries(_native PRIVATE engine)

@@ -9,6 +9,7 @@ file(GLOB capi_sources CONFIGURE_DEPENDS csrc/capi/*.cpp)
 add_library(fastnmt SHARED ${capi_sources})
 add_library(fastnmt::fastnmt ALIAS fastnmt)
 target_link_libraries(fastnmt PRIVATE engine)
+compile_together(fastnmt csrc/capi)
 target_compile_definitions(fastnmt PRIVATE FASTNMT_VERSION="${PROJECT_VERSION}")
 target_include_directories(fastnmt INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
