@@ -35,7 +35,7 @@ def test_samples_continue_the_prefix_and_go_by_the_seed(path):
     assert model.sample("un Zoé", 2, seed=1, min_length=6, first=5) == samples[5:7]
     assert model.sample("un Zoé", 20, seed=2, min_length=6) != samples
     [greedy] = model.sample(top_k=1, max_length=5)
-    assert model.sample(temperature=1e-4, max_length=5) == [greedy]
+    assert model.sample(temperature=1e-4, max_length=5, seed=1) == [greedy]
 
 
 def test_an_endless_sample_stops_and_says_so(path):

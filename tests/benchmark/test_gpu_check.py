@@ -2,9 +2,11 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -115,17 +117,20 @@ def test_a_failed_build(check, broken, expected):
     assert len(report["tests"]) == len(report["figures"]) == (broken != "_native")
 
 
-def test_a_deadline_ends_a_job_and_what_it_started(tmp_path):
+def test_a_deadline_ends_a_job_and_what_it_started(tmp_path, monkeypatch):
     read, write = os.pipe()
-    hangs = jobs.Job("", ["sh", "-c", "sleep 60 & wait"], tmp_path / "a", pass_fds=[write])
+    command = ["sh", "-c", "sleep 600 & echo started; wait"]
+    hangs = jobs.Job("", command, tmp_path / "a", pass_fds=[write])
     absent = jobs.Job("", [str(tmp_path / "absent")], tmp_path / "b")
     late, done = jobs.Job("", ["true"], tmp_path / "c"), []
-    jobs.run([absent, hangs, late], time.monotonic() + 0.5, 1, done.append)
+    # The clock reaches the deadline once the job has a child.
+    clock = SimpleNamespace(monotonic=lambda: int("started" in hangs.output), sleep=time.sleep)
+    monkeypatch.setattr(jobs, "time", clock)
+    jobs.run([absent, hangs, late], 1, 1, done.append)
     assert [job.outcome for job in done] == ["failed", "timed out", "not run"]
     os.close(write)
-    os.set_blocking(read, False)
     with open(read, "rb") as pipe:  # It ends when no process holds the other end.
-        assert any(pipe.read() == b"" or time.sleep(0.05) for _ in range(100))
+        assert select.select([pipe], [], [], 120)[0]
 
 
 def test_the_plan_fits_eight_minutes_and_leaves_out_no_benchmark():

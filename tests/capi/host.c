@@ -56,10 +56,14 @@ static void fork_twice(void) {
 
 static void idle(void) {
   model = load(4);
-  digest(model, 1);
-  const clock_t before = clock();
-  sleep(1);
-  CHECK(clock() - before < CLOCKS_PER_SEC / 100);
+  /* A virtual machine can charge a thread for time that the host took, so it has a few tries. */
+  for (int tries = 1;; ++tries) {
+    digest(model, 1);
+    const clock_t before = clock();
+    usleep(300000);
+    if (clock() - before < CLOCKS_PER_SEC * 3 / 1000) break;
+    CHECK(tries < 10);
+  }
   fastnmt_model_free(model);
 }
 
@@ -182,9 +186,13 @@ static int threads_blocking(unsigned long long these, unsigned long long those) 
 static void faults_stay_deliverable(void) {
   model = load(0);
   digest(model, 1);
-  usleep(50000); /* A thread starts with everything blocked. */
   const unsigned long long interrupt = 1u << (SIGINT - 1), fault = 1u << (SIGSEGV - 1);
-  CHECK(threads_blocking(interrupt, fault) == fastnmt_model_get_info(model)->threads - 1);
+  const int workers = fastnmt_model_get_info(model)->threads - 1;
+  /* A thread has everything blocked until it first runs. */
+  for (int naps = 0; threads_blocking(interrupt, fault) != workers; ++naps) {
+    CHECK(naps < 6000);
+    usleep(10000);
+  }
   fastnmt_model_free(model);
 }
 

@@ -61,9 +61,11 @@ def test_unequal_files_are_refused_before_any_work(run, tmp_path, command):
 
 
 def test_train_export_info_translate(run, tmp_path):
-    settings = " ".join(f"--set {change}" for change in [*TOY_SIZES, "learning_rate=0.01"])
+    changes = [*TOY_SIZES, "learning_rate=0.01", "epochs=15"]
+    settings = " ".join(f"--set {change}" for change in changes)
     pairs = ["\t".join(pair) for pair in toy_pairs(1000)]
-    done = run(f"train --pairs pairs {settings} --minutes 5 --threads 1 -o run", pairs=pairs)
+    # So far off that the clock never sets the learning rate.
+    done = run(f"train --pairs pairs {settings} --minutes 9999 --threads 1 -o run", pairs=pairs)
     assert (done.returncode, done.stdout) == (0, "")
     assert run("export -m run --precision int8 --note mine -o small").returncode == 0
     facts = json.loads(run("info small --json").stdout)

@@ -42,15 +42,18 @@ def test_forking_twice_even_while_another_thread_translates():
 
 
 def test_idle_threads_sleep():
-    seconds = run_python("""if True:
+    # A virtual machine can charge a thread for time that the host took, so it has a few tries.
+    output = run_python("""if True:
         import time, fastnmt
         translator = fastnmt.Translator(threads=4)
-        translator.translate("Good night.")
-        before = time.process_time()
-        time.sleep(1)
-        print(time.process_time() - before)
+        def idles():
+            translator.translate("Good night.")
+            before = time.process_time()
+            time.sleep(0.3)
+            return time.process_time() - before < 0.003
+        print(any(idles() for _ in range(10)))
     """)
-    assert float(seconds) < 0.01
+    assert output.strip() == "True"
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -114,8 +117,8 @@ def test_ctrl_c_interrupts_the_engine():
         translator = fastnmt.Translator()
         before = translator.translate("I like tea.")
         sources = [translator.source_tokenizer.encode("I like tea. " * 100)] * 5000
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_PROF, 0.5)  # Of CPU time, so the search has begun.
         try:
             translator.engine.search(sources, beam_size=256)
         except KeyboardInterrupt:

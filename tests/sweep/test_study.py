@@ -14,6 +14,7 @@ from fastnmt.cli import app
 from fastnmt.sweep.plan import read_plan
 from fastnmt.sweep.study import Study
 from tests.support import toy_pairs
+from tests.sweep.support import work_until_signalled
 from tests.training.support import TOY, VALID, contents, read_log, write_pairs
 
 TEXT, TEST = toy_pairs(200), toy_pairs(30, seed=4)
@@ -98,7 +99,7 @@ def test_finished_work_is_reused(folder):
     assert summary_in(folder)["baseline"]["runs"][0]["skipped_lines"] == 1
 
 
-def test_it_survives_a_kill_and_resumes_after_ctrl_c(folder):
+def test_it_survives_a_kill_and_resumes_after_ctrl_c(folder, monkeypatch):
     model = folder / "out" / "runs" / "baseline" / "seed-2" / "model.safetensors"
     unbroken = Translator(model).score(*zip(*TEST, strict=True))
     shutil.rmtree(model.parent)
@@ -120,11 +121,13 @@ def test_it_survives_a_kill_and_resumes_after_ctrl_c(folder):
         worker.kill()
 
     others = set(multiprocessing.active_children())
+    monkeypatch.setattr("fastnmt.sweep.worker._work", work_until_signalled)
     killed = run(kill)
     assert (killed["finished"], killed["deviation"]) == (1, None)
     assert "signal 9" in killed["runs"][1]["error"]
     with pytest.raises(KeyboardInterrupt):
         run(interrupt)
+    monkeypatch.undo()
     assert run()["finished"] == 2
     assert "resume" in [record["event"] for record in read_log(model.parent)]
     assert Translator(model).score(*zip(*TEST, strict=True)) == unbroken
