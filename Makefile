@@ -16,7 +16,7 @@ run: .venv/built
 	@$(BIN)/fastnmt translate -- "$$TEXT"
 
 test: .venv/tools .venv/built
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -p no:benchmark
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -p no:benchmark
 
 bench: .venv/tools .venv/built
 	$(BIN)/pytest bench

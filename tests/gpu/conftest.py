@@ -3,14 +3,14 @@ import torch
 
 from fastnmt import cuda
 from fastnmt.ops import backends
-from tests.gpu import host
+from tests import builds
+from tests.gpu import host, interpreter
 from tests.gpu.support import HAS_GPU
 
 
 @pytest.fixture(autouse=True)
 def _poisoned(monkeypatch):
     """Fresh tensors hold NaN, so a kernel must write whatever is read."""
-    torch.manual_seed(0)
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
@@ -18,20 +18,17 @@ def _poisoned(monkeypatch):
 
 
 @pytest.fixture
-def triton():
+def triton(monkeypatch):
     pytest.importorskip("triton")
+    if not HAS_GPU:
+        interpreter.hasten(monkeypatch)
     with backends.forced("triton"):
         yield
 
 
 @pytest.fixture(scope="session")
-def shim_runtime(tmp_path_factory):
-    return host.build_runtime(tmp_path_factory.mktemp("shim"))
-
-
-@pytest.fixture(scope="session")
-def _host_library(tmp_path_factory, shim_runtime):
-    return host.Library(tmp_path_factory.mktemp("shim"), shim_runtime)
+def _host_library():
+    return host.Library(builds.host_library())
 
 
 @pytest.fixture

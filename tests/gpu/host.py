@@ -2,40 +2,23 @@
 
 import ctypes
 import subprocess
-from pathlib import Path
 
-from tests.support import ROOT
-
-SHIM, KERNELS = ROOT / "tests/gpu/shim", ROOT / "kernels/cuda"
-_COMPILER = ["c++", "-std=c++20", "-fPIC", "-fno-strict-aliasing", f"-I{SHIM}", f"-I{ROOT}"]
+from tests import builds
 
 
-def _compile(source, output, *options):
-    command = [*_COMPILER, *options, "-x", "c++", "-", "-o", output]
+def compile_alone(source, folder):
+    """A library of only these kernels."""
+    options = "-O0", "-shared", "-Wl,-Bsymbolic", builds.shim_runtime(), "-xc++", "-"
+    command = [*builds.HOST_COMPILER, *options, "-o", folder / "kernels.so"]
     subprocess.run(command, input=source, text=True, check=True)
-    return output
-
-
-def joined(paths):
-    """One translation unit, since most of the compiler's time goes to the standard headers."""
-    return "".join(f'#include "{path}"\n' for path in sorted(paths))
-
-
-def build_runtime(folder):
-    return _compile(joined(SHIM.glob("*.cpp")), folder / "runtime.o", "-O2", "-c")
+    return folder / "kernels.so"
 
 
 class Library:
     """The shim's settings and counters are attributes: `reversed` is shim_reversed."""
 
-    def __init__(self, folder: Path, runtime, source=None):
-        """All the kernels, or only this source."""
-        options = "-O0" if source else "-O2", "-shared", "-Wl,-Bsymbolic"
-        source = source or joined(KERNELS.glob("*.cu"))
-        path = str(_compile(source, folder / "kernels.so", *options, runtime))
-        vars(self).update(path=path, loaded=ctypes.CDLL(path))
-
-        vars(self)["_settings"] = {}
+    def __init__(self, path):
+        vars(self).update(path=str(path), loaded=ctypes.CDLL(path), _settings={})
 
     def reset(self):
         """Undoes every setting."""

@@ -13,11 +13,11 @@ import pytest
 
 import fastnmt
 from fastnmt import cuda
-from tests.gpu.host import KERNELS, joined
+from tests import builds
+from tests.builds import CAPABILITIES
 from tests.gpu.support import HAS_GPU
 from tests.support import ROOT
 
-CAPABILITIES = [80, 90]
 SHARED_MEMORY = 99 * 1024  # For a block, on any GPU from sm_80 on. The widest asks for more.
 
 
@@ -50,17 +50,10 @@ def test_triton(triton_kernels, capability):
 
 
 @pytest.fixture(scope="module")
-def cuda_module(tmp_path_factory):
-    """The library, and what the assembler says of its kernels."""
+def cuda_module():
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    folder = tmp_path_factory.mktemp("cuda")
-    (folder / "all.cu").write_text(joined(KERNELS.glob("*.cu")))
-    targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in CAPABILITIES]
-    options = "-std=c++17", "-Werror=all-warnings", "-Xptxas=-v", "-shared", "-Xcompiler=-fPIC"
-    command = ["nvcc", *targets, *options, f"-I{ROOT}", "all.cu", "-o", "module.so"]
-    report = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True, cwd=folder)
-    return str(folder / "module.so"), report
+    return builds.cuda_module()
 
 
 def test_cuda_spills_nothing(cuda_module):
@@ -71,7 +64,7 @@ def test_cuda_spills_nothing(cuda_module):
 
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
 def test_the_real_module_says_that_there_is_no_gpu(cuda_module, monkeypatch):
-    monkeypatch.setattr(cuda, "module_path", lambda: cuda_module[0])
+    monkeypatch.setattr(cuda, "module_path", lambda: str(cuda_module[0]))
     with pytest.raises(fastnmt.DeviceError, match=r"opening the GPU failed on cuda:0: .*CUDA"):
         fastnmt.Translator(device="cuda")
 

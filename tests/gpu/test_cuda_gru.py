@@ -9,7 +9,7 @@ import fastnmt
 from fastnmt import nn
 from fastnmt.nn.frozen_gpu import FrozenOnGpu
 from fastnmt.ops import cuda_gru
-from tests.gpu.host import Library
+from tests.gpu.host import Library, compile_alone
 from tests.gpu.support import DEVICE, HAS_GPU, TOLERANCES, moved, needs_gpu, on_the_host
 from tests.nn.oracle import assert_near, loop, make, random_state
 from tests.support import ROOT
@@ -105,9 +105,9 @@ def test_a_gpu_that_is_too_small(monkeypatch, shim):
         ("* kLanes + lane_]", "* kLanes + lane_ + 1]"),
     ],
 )
-def test_the_shim_catches_a_fault(monkeypatch, tmp_path, shim_runtime, right, wrong):
+def test_the_shim_catches_a_fault(monkeypatch, tmp_path, right, wrong):
     assert SOURCE.count(right) == 1
-    library = Library(tmp_path, shim_runtime, SOURCE.replace(right, wrong))
+    library = Library(compile_alone(SOURCE.replace(right, wrong), tmp_path))
 
     def check_both_orders():
         for reversed in (0, 1):

@@ -14,14 +14,13 @@ for module in ("sacrebleu", "matplotlib", "filelock"):
 from tests.training.support import at_update, stop, tensors, train  # noqa: E402
 
 
-def test_updates_on_triton_equal_the_cpus(tmp_path):
-    pytest.importorskip("triton")
+def test_updates_on_triton_equal_the_cpus(tmp_path, triton):
     pairs = [("one two", "un deux"), ("two", "deux")]
     settings = {"optimizer": "sgd", "learning_rate": 0.1, "warm_up": 0, "dropout": 0}
     settings |= {"batch_sentences": 2, "epochs": 2, "valid_every": 9}
-    train(tmp_path / "cpu", pairs, pairs[1:], **settings)
-    with backends.forced("triton"):
-        train(tmp_path / "triton", pairs, pairs[1:], device=DEVICE, **settings)
+    with backends.forced(None):
+        train(tmp_path / "cpu", pairs, pairs[1:], **settings)
+    train(tmp_path / "triton", pairs, pairs[1:], device=DEVICE, **settings)
     ours, theirs = tensors(tmp_path / "triton"), tensors(tmp_path / "cpu")
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
 

@@ -1,5 +1,4 @@
 import pytest
-import torch
 
 from fastnmt import _native
 from tests.support import ISAS
@@ -7,7 +6,6 @@ from tests.support import ISAS
 
 @pytest.fixture(params=ISAS)
 def kernels(request):
-    torch.manual_seed(0)
     return _native.Kernels(request.param, threads=3)
 
 

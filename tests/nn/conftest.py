@@ -1,14 +1,8 @@
 import pytest
-import torch
 
 from fastnmt import _native, frozen
 from fastnmt.ops import dispatch
 from tests.support import ISAS
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
 
 
 @pytest.fixture(params=ISAS)

@@ -2,16 +2,16 @@
 
 import io
 import os
-import shlex
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support import ROOT
+from tests import builds
 
 # Each set runs on the oldest processor that has it, so a newer instruction would be a crash.
 PROCESSORS = {"neon": "cortex-a53", "neondot": "cortex-a76"}
@@ -56,20 +56,11 @@ class Driver:
 
 @pytest.fixture(scope="session")
 def emulate():
-    """emulate(processor) is a Driver. The build is kept, so only the first takes long."""
-    for tool in ("aarch64-linux-gnu-g++", "qemu-aarch64", "cmake"):
+    """emulate(processor) is a Driver."""
+    for tool in builds.ARM_TOOLS:
         if not shutil.which(tool):
             pytest.skip(f"needs {tool} (Debian's g++-aarch64-linux-gnu, qemu-user and cmake)")
-    folder = ROOT / "build" / "arm-driver"
-    configure = [
-        *("cmake", "-S", Path(__file__).parent, "-B", folder),
-        f"-DCMAKE_TOOLCHAIN_FILE={ROOT / 'cmake' / 'aarch64-linux.cmake'}",
-        *shlex.split(os.environ.get("CMAKE_ARGS", "")),
-    ]
-    for command in (configure, ["cmake", "--build", folder, "--parallel", "2"]):
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-    return lambda *settings: Driver(folder / "driver", *settings)
+    return partial(Driver, builds.arm_driver())
 
 
 @pytest.fixture(params=PROCESSORS)
