@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float32]
+Integers: TypeAlias = NDArray[np.int32]
 Ids: TypeAlias = Sequence[Sequence[int]]
 # Ids, log-probability, score, and attention as float32 bytes.
 Hypothesis: TypeAlias = tuple[list[int], float, float, bytes]
@@ -171,8 +172,35 @@ class TrainedCell:
     def forward(self, gates: Any, state: Any, /) -> tuple[Any, Any]: ...
     def backward(self, saved: Any, d_out: Any, /) -> tuple[Any, Any, Any]: ...
 
+class Host:
+    def attend(
+        self, rows: Any, cache: Any, places: Integers, lengths: Integers, heads: int, /
+    ) -> Any: ...
+
+# One search's state in a network that runs in Python. csrc/engine/backend.h explains the terms.
+class Session(Protocol):
+    def encode(self, slots: Integers, sources: list[list[int]], /) -> None: ...
+    def release(self, slots: Integers, /) -> None: ...
+    # Takes each row's slot, parent and token. Returns the output layer's input, on the CPU.
+    def advance(self, slots: Integers, parents: Integers, tokens: Integers, /) -> Any: ...
+
+def host_engine(
+    host: Host,
+    open: Callable[[], Session],
+    weight: Any,
+    bias: Any,
+    *,
+    eos: int,
+    suppressed: Sequence[int],
+    positions: int,
+    length_ratio: int,
+    capacity: tuple[int, int, int, int],
+    device: str,
+    precision: str,
+) -> Engine: ...
+
 # See csrc/python/training.cpp.
-class Training:
+class Training(Host):
     def __init__(self, layers: Layers, threads: int, bf16: bool, /) -> None: ...
     @staticmethod
     def has_fast_bf16(layers: Layers, /) -> bool: ...
@@ -181,6 +209,7 @@ class Training:
     def gradients(self, d_y: Any, x: Any, d_weight: Any, d_bias: Any, add: bool, /) -> None: ...
     def cross_entropy(self, logits: Any, wanted: Any, smoothing: float, /) -> float: ...
     def dropout(self, x: Any, share: float, seed: int, /) -> Any: ...
+    def gelu(self, x: Any, d_y: Any = None) -> Any: ...
     def scores(self, query: Any, keys: Any, lengths: Any, vector: Any, /) -> Any: ...
     def weighted_sum(self, weights: Any, values: Any, /) -> Any: ...
     def additive_backward(self, *arguments: Any) -> Any: ...

@@ -23,8 +23,8 @@ double uniform(std::initializer_list<uint64_t> keys) {
 int length_limit(const Request& request, const Lineup& lineup, const SearchOptions& options) {
   const int prefix = int(request.prefix.size());
   if (options.max_length) return options.max_length;
-  return std::max(prefix, options.min_length) +
-         std::min(lineup.length_ratio * lineup.length(request), kLongestOutput);
+  const int room = std::min(lineup.length_ratio * lineup.length(request), kLongestOutput);
+  return std::min(std::max(prefix, options.min_length) + room, lineup.positions);
 }
 
 [[noreturn]] void fail_for_want_of_tokens() {

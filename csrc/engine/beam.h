@@ -54,7 +54,8 @@ struct Lineup {
   std::vector<int> attending;
   int32_t eos = 0;
   int vocabulary = 0;
-  int length_ratio = 1;  // The largest of the members'.
+  int length_ratio = 1;       // The largest of the members'.
+  int positions = INT32_MAX;  // The least of the members'.
   bool has_encoder = false;
 
   // The tokens in the longest of a request's sources.

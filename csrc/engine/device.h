@@ -19,13 +19,15 @@ class Runner {
 // A program with its weights on a device.
 class LoadedModel {
  public:
+  LoadedModel(Program program, std::string device, std::string precision)
+      : program(std::move(program)), device(std::move(device)), precision(std::move(precision)) {}
   LoadedModel(ModelFile& file, std::string device, std::string precision)
-      : program(file), device(std::move(device)), precision(std::move(precision)) {}
+      : LoadedModel(Program(file), std::move(device), std::move(precision)) {}
   virtual ~LoadedModel() = default;
 
   // The CPU's instruction set, or the GPU's name.
   virtual const char* isa() const = 0;
-  // `members` are all on this model's device, and outlive the result.
+  // `members` are all of this model's class and device, and outlive the result.
   virtual std::unique_ptr<Runner> runner(std::span<const LoadedModel* const> members,
                                          int threads) const = 0;
 

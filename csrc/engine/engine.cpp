@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <typeinfo>
 
 #include "csrc/engine/errors.h"
 #include "kernels/cpu/runtime/machine.h"
@@ -35,7 +36,8 @@ void check_tokens(const Tokens& ids, const char* side, size_t index, int most, i
   }
 }
 
-void check_options(const SearchOptions& options, int vocabulary) {
+void check_options(const SearchOptions& options, const Lineup& lineup) {
+  const int vocabulary = lineup.vocabulary, longest = std::min(kLongestOutput, lineup.positions);
   check_range("beam_size", options.beam_size, 1, kWidestBeam);
   if (!options.sample && options.n_best > options.beam_size) {
     fail<InputError>("n_best is ", options.n_best, ", but a beam_size of ", options.beam_size,
@@ -44,8 +46,8 @@ void check_options(const SearchOptions& options, int vocabulary) {
   check_range("n_best", options.n_best, 1, options.sample ? kWidestBeam : options.beam_size);
   check_range(options.gnmt ? "GNMT's length_penalty" : "length_penalty", options.length_penalty,
               options.gnmt ? 0 : -kLargestPenalty, kLargestPenalty);
-  check_range("min_length", options.min_length, 0, kLongestOutput);
-  check_range("max_length", options.max_length, 0, kLongestOutput);
+  check_range("min_length", options.min_length, 0, longest);
+  check_range("max_length", options.max_length, 0, longest);
   if (options.max_length && options.min_length > options.max_length) {
     fail<InputError>("min_length is ", options.min_length, ", above the max_length of ",
                      options.max_length);
@@ -58,11 +60,11 @@ void check_options(const SearchOptions& options, int vocabulary) {
 }
 
 void check_prefix(const Request& request, size_t index, const SearchOptions& options,
-                  const Program& program) {
+                  const Program& program, int most_tokens) {
   const int max_length = options.max_length;
   const Tokens& prefix = request.prefix;
   const char* side = options.score_only ? "target" : "prefix";
-  check_tokens(prefix, side, index, kMostTokens, program.target_vocabulary);
+  check_tokens(prefix, side, index, most_tokens, program.target_vocabulary);
   if (options.score_only) {
     if (prefix.empty()) fail<InputError>("target ", index, " is empty; it needs at least its EOS");
   } else if (std::find(prefix.begin(), prefix.end(), program.eos) != prefix.end()) {
@@ -81,6 +83,12 @@ Engine::Engine(ModelFile& file, const EngineOptions& options)
                            kMostThreads)) {
   add(options.device == "cpu" ? load_on_cpu(file, options, threads_) : load_on_cuda(file, options),
       0);
+  assemble();
+}
+
+Engine::Engine(std::shared_ptr<const LoadedModel> model, int threads)
+    : threads_(check_range("threads", threads, 1, kMostThreads)) {
+  add(std::move(model), 0);
   assemble();
 }
 
@@ -104,6 +112,9 @@ void Engine::add(std::shared_ptr<const LoadedModel> member, int source) {
   }
   if (members_.back()->device != device())
     fail<InputError>("members 0 and ", members_.size() - 1, " are on different devices");
+  if (const LoadedModel &first = *members_[0], &last = *members_.back();
+      typeid(first) != typeid(last))
+    fail("of members 0 and ", members_.size() - 1, ", one is a Transformer and one is recurrent");
   const int width = added.source_width;
   for (const Lineup::Member& other : lineup_.members) {
     if (other.source == source && other.width != width)
@@ -113,6 +124,8 @@ void Engine::add(std::shared_ptr<const LoadedModel> member, int source) {
     lineup_.attending.push_back(int(lineup_.members.size()));
   lineup_.members.push_back({source, width, added.reads_eos});
   lineup_.length_ratio = std::max(lineup_.length_ratio, added.length_ratio);
+  lineup_.positions = std::min(lineup_.positions, added.positions);
+  most_target_tokens_ = std::min(most_target_tokens_, added.most_target_tokens);
   lineup_.has_encoder |= added.source_vocabulary > 0;
   lineup_.eos = added.eos;
   lineup_.vocabulary = added.target_vocabulary;
@@ -130,7 +143,7 @@ std::optional<int> Engine::attended_source() const {
 }
 
 void Engine::check(std::span<const Request> requests, const SearchOptions& options) const {
-  check_options(options, lineup_.vocabulary);
+  check_options(options, lineup_);
   for (size_t i = 0; i < requests.size(); ++i) {
     for (size_t member = 0; member < members_.size(); ++member) {
       const Program& reader = members_[member]->program;
@@ -143,7 +156,7 @@ void Engine::check(std::span<const Request> requests, const SearchOptions& optio
       check_tokens(ids, "source", i, reader.most_source_tokens,
                    reader.source_vocabulary ? reader.source_vocabulary : INT32_MAX, width);
     }
-    check_prefix(requests[i], i, options, program());
+    check_prefix(requests[i], i, options, program(), most_target_tokens_);
   }
 }
 

@@ -15,6 +15,7 @@ using Poll = std::function<void(int64_t finished)>;
 class Engine {
  public:
   Engine(ModelFile& file, const EngineOptions& options);
+  Engine(std::shared_ptr<const LoadedModel> model, int threads);
   // The ensemble of these engines, whose weights it shares. `sources` says which of a request's
   // sources each one reads.
   Engine(std::span<const Engine* const> engines, std::span<const int> sources);
@@ -27,6 +28,7 @@ class Engine {
   const std::string& precision() const { return members_[0]->precision; }
   const std::string& device() const { return members_[0]->device; }
   const char* isa() const { return members_[0]->isa(); }
+  int most_target_tokens() const { return most_target_tokens_; }
   int threads() const { return threads_; }
   // The source whose tokens the attention is over: that of the first member which has any.
   std::optional<int> attended_source() const;
@@ -41,6 +43,7 @@ class Engine {
   void check(std::span<const Request> requests, const SearchOptions& options) const;
 
   const int threads_;
+  int most_target_tokens_ = kMostTokens;
   std::vector<std::shared_ptr<const LoadedModel>> members_;
   Lineup lineup_;
   std::shared_ptr<Runner> runner_;

@@ -306,6 +306,8 @@ Program::Program(const ModelFile& file) {
     fail(
         "it holds a streaming network, not a translator; `load_layers` opens it, or in C, "
         "`fastnmt_network_load`");
+  if (file.manifest().find("xlm"))
+    fail("it is an XLM model, which runs only in PyTorch; use the fastnmt Python package");
   const Json& json = file.manifest()["program"];
   Reader reader(file, *this);
   encode = reader.nodes(json["encode"], List::kEncode);

@@ -83,6 +83,8 @@ struct Node {
 struct Program {
   // Throws ModelError for anything that a back end could not run safely.
   explicit Program(const ModelFile& file);
+  // Without operations, for a network that runs elsewhere. It fills in the vocabulary and limits.
+  Program() = default;
 
   struct State {
     int value, initial, next;
@@ -99,8 +101,9 @@ struct Program {
   int target_vocabulary = 0;
   int source_width = 1;   // The ids that a source holds for each token.
   bool reads_eos = true;  // Otherwise the model sees each source without its last token.
-  int most_source_tokens = kMostTokens;
-  int length_ratio = 0;  // A translation stops at this many tokens for each of its source's.
+  int most_source_tokens = kMostTokens, most_target_tokens = kMostTokens;
+  int positions = INT32_MAX;  // The most steps that the decoder can take.
+  int length_ratio = 0;       // A translation stops at this many tokens for each of its source's.
   int32_t eos = 0;
   std::vector<int32_t> suppressed;
 };

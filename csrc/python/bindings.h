@@ -16,6 +16,7 @@ struct LayerError : InputError {
 };
 
 void bind_engine(py::module_& module);
+void bind_hosted(py::module_& module);
 void bind_kernels(py::module_& module);
 void bind_layers(py::module_& module);
 void bind_network(py::module_& module);

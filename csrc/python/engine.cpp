@@ -158,7 +158,7 @@ void bind_engine(py::module_& module) {
       .def_property_readonly("source_width", of_program(&Program::source_width))
       .def_property_readonly("target_vocabulary", of_program(&Program::target_vocabulary))
       .def_property_readonly("most_source_tokens", of_program(&Program::most_source_tokens))
-      .def_property_readonly("most_target_tokens", [](const Engine&) { return kMostTokens; })
+      .def_property_readonly("most_target_tokens", &Engine::most_target_tokens)
       .def_property_readonly("attended_source", &Engine::attended_source)
       .def_static("ensemble", join, "members"_a, "sources"_a)
       .def("search", search, "sources"_a, py::kw_only(), "other_sources"_a = py::tuple(),

@@ -2,7 +2,7 @@
 // for checking the kernels against their references, and for export and the benchmarks.
 #include <chrono>
 
-#include "csrc/python/bindings.h"
+#include "csrc/python/weight.h"
 #include "kernels/cpu/runtime/dispatch.h"
 #include "kernels/cpu/runtime/grconv.h"
 #include "kernels/cpu/runtime/layers.h"
@@ -56,32 +56,6 @@ std::vector<Range> sentences_of(const Lengths& lengths) {
   if (sentences.empty()) fail<InputError>("lengths is empty");
   return sentences;
 }
-
-struct Weight {
-  Matrix matrix;
-  std::vector<float> bias;
-
-  Weight(const py::array& weight, const Floats& bias, const std::optional<Floats>& scales)
-      : bias(copy_of(bias)) {
-    check("weight", weight, {-1, -1});
-    check("bias", bias, {weight.shape(0)});
-    if (!scales) {
-      matrix = matrix_of(weight);
-      return;
-    }
-    check("scales", *scales, {weight.shape(0)});
-    matrix = {int(weight.shape(0)),
-              int(weight.shape(1)),
-              {},
-              copy_of(Array<int8_t>(weight)),
-              copy_of(*scales)};
-  }
-
-  void expect(int rows, int columns) const {
-    if (matrix.rows != rows || matrix.columns != columns)
-      fail<InputError>("weight should have the shape (", rows, ", ", columns, ")");
-  }
-};
 
 class Runner {
  public:
@@ -205,6 +179,27 @@ std::pair<Array<int8_t>, Floats> quantize(const Floats& weight) {
 }
 
 }  // namespace
+
+Weight::Weight(const py::array& weight, const Floats& bias, const std::optional<Floats>& scales)
+    : bias(copy_of(bias)) {
+  check("weight", weight, {-1, -1});
+  check("bias", bias, {weight.shape(0)});
+  if (!scales) {
+    matrix = matrix_of(weight);
+    return;
+  }
+  check("scales", *scales, {weight.shape(0)});
+  matrix = {int(weight.shape(0)),
+            int(weight.shape(1)),
+            {},
+            copy_of(Array<int8_t>(weight)),
+            copy_of(*scales)};
+}
+
+void Weight::expect(int rows, int columns) const {
+  if (matrix.rows != rows || matrix.columns != columns)
+    fail<InputError>("weight should have the shape (", rows, ", ", columns, ")");
+}
 
 void bind_kernels(py::module_& module) {
   module.def("instruction_sets", [] {

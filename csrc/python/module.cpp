@@ -29,6 +29,7 @@ PYBIND11_MODULE(_native, module) {
   bind_engine(module);
   bind_kernels(module);
   bind_layers(module);
+  bind_hosted(module);
   bind_network(module);
 }
 

@@ -2,30 +2,13 @@
 #include <limits>
 #include <numeric>
 
-#include "csrc/python/layers.h"
-#include "kernels/cpu/runtime/matmul.h"
+#include "csrc/python/host.h"
+#include "csrc/python/weight.h"
 
 namespace fastnmt::python {
 namespace {
 
 using namespace cpu;
-
-// An elementwise pass takes about as long for each number as this many multiply-adds.
-constexpr int64_t kPassCost = 16;
-
-Tensor with_rank(const char* name, py::handle object, int rank) {
-  Tensor x(name, object);
-  if (x.shape.rank != rank || !std::all_of(x.shape.sizes, x.shape.sizes + rank, std::identity()))
-    fail<LayerError>(name, " has the shape ", x.shape.text(), "; expected ", rank, " full axes");
-  return x;
-}
-
-// For a tensor that is written: a copy would lose the result.
-Tensor in_place(const char* name, py::handle object, const Dims& expected) {
-  Tensor x = Tensor::optional(name, object, expected);
-  if (!x.object().is(object)) fail<LayerError>(name, " must be contiguous");
-  return x;
-}
 
 Rows sentence_of(const Tensor& x, int sentence) {
   return {x.data + sentence * x.strides[0], x.strides[1]};
@@ -44,40 +27,7 @@ std::vector<Reading> readings_of(const Tensor& memory, py::handle lengths) {
   return readings;
 }
 
-struct Training {
-  const Kernels& kernels;
-  int threads;
-  bool bf16;
-
-  struct Scratch {
-    Context context;
-    Matmul matmul;
-  };
-
-  // Calls body(context), or body(context, matmul).
-  template <class Body>
-  void run(const Tensor& x, int64_t work, const Body& body) const {
-    compute<Scratch>(x, threads, work, 0, [&](Team& team, Scratch& scratch) {
-      scratch.context.team = &team;
-      if constexpr (std::is_invocable_v<Body, Context&>) {
-        body(scratch.context);
-      } else {
-        body(scratch.context, scratch.matmul);
-      }
-    });
-  }
-
-  // Calls body(row, part) for each row, of `work` each.
-  template <class Body>
-  void for_rows(const Tensor& x, int rows, int64_t work, const Body& body) const {
-    run(x, rows * work, [&](Context& context) {
-      context.team->split(rows, 1, context.team->parts(rows, rows * work),
-                          [&](Range own, int part) {
-                            for (int row = own.begin; row < own.end; ++row) body(row, part);
-                          });
-    });
-  }
-
+struct Training : Host {
   // Of y = x weight^T + bias, written to `d_weight` and the optional `d_bias`, or added to them.
   void gradients(py::handle d_y_, py::handle x_, py::handle d_weight_, py::handle d_bias_,
                  bool add) const {
@@ -122,6 +72,18 @@ struct Training {
       uint64_t bits = (seed + row) * 0x9E3779B97F4A7C15u;
       bits = (bits ^ bits >> 32) * 0xD6E8FEB86659FD93u;
       kernels.dropout(x.rows()[row], width, share, uint32_t(bits >> 32), out.rows()[row]);
+    });
+    return out.object();
+  }
+
+  // Given the gradient of its result, it returns that of `x` instead.
+  py::object gelu(py::handle x_, py::handle d_y_) const {
+    const Tensor x = with_rank("x", x_, 2), out = x.new_empty(x.shape);
+    const Tensor d_y = Tensor::optional("d_y", d_y_, x.shape);
+    const int width = x.size(1);
+    for_rows(x, x.size(0), kPassCost * width, [&](int row, int) {
+      kernels.curve(d_y.data ? Curve::kGeluBackward : Curve::kGelu, d_y.rows().from(row).data,
+                    x.rows()[row], width, out.rows()[row]);
     });
     return out.object();
   }
@@ -178,17 +140,11 @@ struct Training {
 // x weight^T + bias, or x weight if `transposed`, packed once for all of a pass's products.
 class Product {
  public:
-  Product(const Training& training, py::handle weight_, py::handle bias_, bool transposed)
-      : training_(training) {
-    const Tensor weight = with_rank("weight", weight_, 2);
-    inputs_ = weight.size(!transposed), outputs_ = weight.size(transposed);
-    const Tensor bias = Tensor::optional("bias", bias_, {outputs_});
-    training.run(weight, kPassCost * inputs_ * outputs_, [&](Context& context) {
-      packed_.refer(training.kernels, *context.team,
-                    {weight.rows(), transposed, inputs_, outputs_, 1, bias.data},
-                    Use::often(training.bf16));
-    });
-  }
+  Product(const Training& training, py::handle weight, py::handle bias, bool transposed)
+      : training_(training),
+        packed_(training.pack(weight, bias, transposed)),
+        inputs_(packed_.inputs()),
+        outputs_(packed_.units()) {}
 
   py::object operator()(py::handle x_, py::handle addend_, Activation activation) const {
     const Tensor x = with_rank("x", x_, 2);
@@ -204,8 +160,8 @@ class Product {
 
  private:
   const Training training_;
-  int inputs_, outputs_;
-  Packed packed_;
+  const Packed packed_;
+  const int inputs_, outputs_;
 };
 
 class TrainedCell {
@@ -272,6 +228,38 @@ bool has_fast_bf16(const Layers& layers) {
 
 }  // namespace
 
+Tensor with_rank(const char* name, py::handle object, int rank) {
+  Tensor x(name, object);
+  if (x.shape.rank != rank || !std::all_of(x.shape.sizes, x.shape.sizes + rank, std::identity()))
+    fail<LayerError>(name, " has the shape ", x.shape.text(), "; expected ", rank, " full axes");
+  return x;
+}
+
+Tensor in_place(const char* name, py::handle object, const Dims& expected) {
+  Tensor x = Tensor::optional(name, object, expected);
+  if (!x.object().is(object)) fail<LayerError>(name, " must be contiguous");
+  return x;
+}
+
+Packed Host::pack(py::handle weight_, py::handle bias_, bool transposed) const {
+  if (py::isinstance<Weight>(weight_)) {
+    const Weight& stored = weight_.cast<const Weight&>();
+    if (stored.matrix.columns > kMostInputs)
+      fail<LayerError>("a weight has ", stored.matrix.columns, " inputs; the limit is ",
+                       kMostInputs);
+    return {kernels, stored.matrix, stored.bias, {0, stored.matrix.rows}};
+  }
+  const Tensor weight = with_rank("weight", weight_, 2);
+  const int inputs = weight.size(!transposed), outputs = weight.size(transposed);
+  const Tensor bias = Tensor::optional("bias", bias_, {outputs});
+  Packed packed;
+  run(weight, kPassCost * inputs * outputs, [&](Context& context) {
+    packed.refer(kernels, *context.team, {weight.rows(), transposed, inputs, outputs, 1, bias.data},
+                 Use::often(bf16));
+  });
+  return packed;
+}
+
 void bind_training(py::module_& module) {
   py::class_<Product>(module, "Product")
       .def("__call__", &Product::operator(), py::arg("x"), py::arg("addend") = py::none(),
@@ -279,9 +267,10 @@ void bind_training(py::module_& module) {
   py::class_<TrainedCell>(module, "TrainedCell")
       .def("forward", &TrainedCell::forward)
       .def("backward", &TrainedCell::backward);
-  py::class_<Training>(module, "Training")
+  py::class_<Host>(module, "Host").def("attend", attend);
+  py::class_<Training, Host>(module, "Training")
       .def(py::init([](const Layers& layers, int threads, bool bf16) {
-        return Training{layers.kernels, threads, bf16};
+        return Training{{layers.kernels, threads, bf16}};
       }))
       .def_static("has_fast_bf16", has_fast_bf16)
       .def("product",
@@ -295,6 +284,7 @@ void bind_training(py::module_& module) {
       .def("gradients", &Training::gradients)
       .def("cross_entropy", &Training::cross_entropy)
       .def("dropout", &Training::dropout)
+      .def("gelu", &Training::gelu, py::arg("x"), py::arg("d_y") = py::none())
       .def("scores", &Training::scores)
       .def("weighted_sum", &Training::weighted_sum)
       .def("additive_backward", &Training::additive_backward);

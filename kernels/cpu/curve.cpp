@@ -73,6 +73,12 @@ void curve(Curve kind, const float* constants, const float* x, int size, float* 
       });
     case Curve::kGelu:
       return map([](Vec v) { return v * normal_cdf(v); });
+    case Curve::kGeluBackward:
+      return for_vectors(0, size, [&](int i, auto lanes) {
+        const Vec v = lanes.get(x + i), z = abs(v) * 0.707106781f;  // Shares normal_cdf's power.
+        const Vec density = exp_of_negative(-z * z) * 0.398942280f;
+        lanes.put(out + i, lanes.get(constants + i) * fma(v, density, normal_cdf(v)));
+      });
     case Curve::kGeluTanh:
       return map([](Vec v) { return v * sigmoid((v + v * v * v * 0.044715f) * 1.59576912f); });
     case Curve::kSilu:

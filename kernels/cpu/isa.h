@@ -53,6 +53,7 @@ void additive_backward(const AdditiveBackwardArgs&);
 float cross_entropy(float* logits, int size, int wanted, float smoothing);
 void dropout(const float* x, int size, float share, uint32_t seed, float* out);
 void weighted_sum(const WeightedSumArgs&);
+void attend(const HeadsArgs&);
 void select(const SelectArgs&, Range columns);
 void offer(const float* logits, Range columns, const uint8_t* banned, Shortlist&);
 void mix(const float* x, float x_shift, float* total, float total_shift, int size);

@@ -103,6 +103,7 @@ enum class Curve {
   kHardSwish,
   kSoftmax,
   kLogSoftmax,
+  kGeluBackward,  // For training. The constants are the gradient of GELU's output.
 };
 
 struct LinearArgs {
@@ -222,6 +223,15 @@ struct WeightedSumArgs {
   Rows out;
 };
 
+// One query's scaled dot-product attention, with width / head_size heads.
+struct HeadsArgs {
+  const float* query;
+  ConstRows cache;  // For each token: `width` of its key, then as many of its value.
+  int tokens, width, head_size;
+  float* weights;  // Scratch: `tokens`, padded to whole cache lines.
+  float* out;
+};
+
 struct Candidate {
   float value;
   int32_t id;
@@ -280,7 +290,7 @@ struct Kernels {
   // `layer_norm` with any epsilon.
   void (*normalize)(const float* x, const float* weight, const float* bias, float epsilon, int size,
                     float* out);
-  // `constants` are the curve's; for kLeakyRelu, a slope for each of `size`.
+  // `constants` are the curve's; for kLeakyRelu and kGeluBackward, one for each of `size`.
   void (*curve)(Curve, const float* constants, const float* x, int size, float* out);
   void (*additive_scores)(const AttentionArgs&);  // Each row's, less a constant.
   void (*dot_scores)(const AttentionArgs&);       // Needs no vector and no scratch.
@@ -290,6 +300,7 @@ struct Kernels {
   // The same `seed` drops the same places.
   void (*dropout)(const float* x, int size, float share, uint32_t seed, float* out);
   void (*weighted_sum)(const WeightedSumArgs&);
+  void (*attend)(const HeadsArgs&);
   void (*select)(const SelectArgs&, Range columns);  // `columns` begins at a segment.
   // Offers a row of logits, padded with -inf to whole grains.
   void (*offer)(const float* logits, Range columns, const uint8_t* banned, Shortlist&);

@@ -35,6 +35,7 @@ extern const Kernels kKernels = {
     .cross_entropy = cross_entropy,
     .dropout = dropout,
     .weighted_sum = weighted_sum,
+    .attend = attend,
     .select = select,
     .offer = offer,
     .mix = mix,

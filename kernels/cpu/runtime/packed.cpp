@@ -52,6 +52,10 @@ Packed::Packed(const Kernels& kernels, const Matrix& weight, std::span<const flo
   mark_padding();
 }
 
+void Packed::hide_padding() {
+  std::fill(bias_.begin() + units_, bias_.end(), -std::numeric_limits<float>::infinity());
+}
+
 // A softmax reads its padding, so this is only for the gates of cells.
 void Packed::mark_padding() {
   panels_.last_units = gates_ > 1 ? units_ % kColumnGrain : 0;

@@ -49,8 +49,12 @@ class Packed {
   // while it is in use.
   void refer(const Kernels& kernels, Team& team, const Plain& weight, Use use);
 
+  // Makes the padding come out as -inf, which `refer` does not. The weights must be packed.
+  void hide_padding();
+
   const Kernels& kernels() const { return *kernels_; }
   const Panels& panels() const { return panels_; }
+  int inputs() const { return inputs_; }
   int units() const { return units_; }  // Outputs of each gate.
   int padded_units() const { return int(round_up(units_, kColumnGrain)); }
 

@@ -233,12 +233,12 @@ void Shortlist::offer(Candidate candidate) {
   if (size == capacity) floor = heap[0].value;
 }
 
-Selector::Selector(const Kernels& kernels, const Matrix& matrix, std::span<const float> bias,
-                   std::span<const int32_t> ids)
-    : weight(kernels, matrix, bias, {0, matrix.rows}),
+Selector::Selector(Packed packed, std::span<const int32_t> ids)
+    : weight(std::move(packed)),
       suppressed(ids.begin(), ids.end()),
       banned(weight.padded_units(), 1) {
-  std::fill_n(banned.begin(), matrix.rows, 0);
+  weight.hide_padding();
+  std::fill_n(banned.begin(), weight.units(), 0);
   for (const int32_t id : suppressed) banned[id] = 1;
 }
 

@@ -43,7 +43,9 @@ struct Selection {
 struct Selector {
   // `suppressed` tokens keep their share of the probability, but only forcing picks them.
   Selector(const Kernels& kernels, const Matrix& weight, std::span<const float> bias,
-           std::span<const int32_t> suppressed);
+           std::span<const int32_t> suppressed)
+      : Selector(Packed(kernels, weight, bias, {0, weight.rows}), suppressed) {}
+  Selector(Packed weight, std::span<const int32_t> suppressed);
 
   Packed weight;
   std::vector<int32_t> suppressed;
