@@ -16,6 +16,7 @@ from fastnmt.cli import (
     sweep,
     train,
     translate,
+    xlm,
 )
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
@@ -44,6 +45,7 @@ app.command()(models.export)
 app.add_typer(rescore.rescore, name="rescore")
 app.add_typer(models.convert, name="convert")
 app.add_typer(analyze.analyze, name="analyze")
+app.add_typer(xlm.xlm, name="xlm")
 app.add_typer(bench.bench, name="bench")
 
 

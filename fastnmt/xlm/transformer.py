@@ -15,6 +15,7 @@ Inner = Callable[[Tensor], Tensor]
 """Takes the rows of a sublayer's first product to those that its second reads."""
 
 _EPSILON = 1e-12
+_LEAST = {"width": 1, "layers": 1, "heads": 1, "positions": 4, "stream_length": 2}
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class Config:
     layers: int = 3
     heads: int = 4
     positions: int = 512
+    stream_length: int = 64  # Pretraining reaches no later position than this.
     dropout: float = 0.1
     attention_dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        for key, least in {"width": 1, "layers": 1, "heads": 1, "positions": 4}.items():
+        for key, least in _LEAST.items():
             if type(value := getattr(self, key)) is not int or value < least:
                 raise InputError(f"{key} is {value}; it must be a whole number from {least}")
         for key in ("dropout", "attention_dropout"):

@@ -1,0 +1,155 @@
+"""A run's text in several languages, from rows to token stores."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fastnmt.atomic import replacing
+from fastnmt.errors import InputError
+from fastnmt.text.tokenizer import Tokenizer
+from fastnmt.training.alignment import describe_misalignment
+from fastnmt.training.batches import group_by_length
+from fastnmt.training.encoding import Encoder, hold_out, open_store
+from fastnmt.training.folder import Record
+from fastnmt.training.survey import Survey, TextRow, survey_text
+from fastnmt.training.token_store import TokenStore
+from fastnmt.xlm.names import all_languages, is_pair, languages_of, reverse
+from fastnmt.xlm.settings import Settings
+
+Texts = Mapping[str, Iterable[str] | Iterable[TextRow]]
+"""By name, lines or (source, target) rows that can be read twice."""
+
+_SAMPLE = 20_000  # Rows, of which one in twenty is held out.
+_SUMMARY = "corpora.json"
+_ANY_LENGTH = 2**31 - 2
+
+
+def load_rows(store: TokenStore, rows: NDArray[np.int64]) -> list[Tensor]:
+    return [torch.from_numpy(side) for side in store.padded(rows)]
+
+
+def all_batches(store: TokenStore, tokens: int) -> Iterator[list[Tensor]]:
+    """Every row once, in the same batches each time."""
+    lengths = store.sizes(np.arange(len(store))).astype(np.int64)
+    for rows in group_by_length(lengths, tokens, 0, np.random.default_rng(0)):
+        yield load_rows(store, rows)
+
+
+@dataclass
+class _Rows:
+    name: str
+    items: Iterable[str] | Iterable[TextRow]
+
+    def __iter__(self) -> Iterator[TextRow]:
+        sides = len(languages_of(self.name))
+        for number, item in enumerate(self.items, 1):
+            row = (item,) if isinstance(item, str) else item
+            if len(row) != sides:
+                wanted = "a source and a target" if sides == 2 else "one sentence"
+                raise InputError(f"{self.name} needs {wanted}, but line {number} is {item!r:.60}")
+            yield row
+
+
+@dataclass
+class Stores:
+    training: dict[str, TokenStore]
+    valid: dict[str, TokenStore]
+    valid_text: dict[str, list[TextRow]]  # Row for row with `valid`.
+    facts: Record  # For the log.
+    counts: NDArray[np.int64]  # Of each id, in all the training text.
+
+
+class Corpora:
+    """Without any `valid` text, some rows of each corpus in `validated` are held out."""
+
+    def __init__(self, text: Texts, valid: Texts | None, validated: Collection[str]) -> None:
+        if not text:
+            raise InputError("there is no text to train on; give --text or --pairs")
+        self.text, self.valid = _readable(text), _readable(valid or {})
+        self._validated = [] if valid else sorted(validated)
+        self._surveys: dict[str, Survey] = {}
+
+    def survey(self) -> dict[str, str]:
+        for use, texts in (("training", self.text), ("validation", self.valid)):
+            for name, rows in texts.items():
+                sides = len(languages_of(name))
+                self._surveys[f"{name} {use}"] = survey_text(rows, sides, _SAMPLE)
+        described = {f"the {use} text": str(survey) for use, survey in self._surveys.items()}
+        return {"the list of corpora": ", ".join(self._surveys), **described}
+
+    def prepare(
+        self, folder: Path, tokenizer: Tokenizer, settings: Settings, limit: int, as_streams: bool
+    ) -> None:
+        """A sentence has at most `limit` tokens, unless it is only read `as_streams`."""
+        if (folder / _SUMMARY).exists():
+            return
+
+        def encoder(name: str, use: str, most: int) -> Encoder:
+            sides = len(languages_of(name))
+            most = _ANY_LENGTH if as_streams and sides == 1 else most
+            return Encoder([tokenizer] * sides, [most] * sides, f"{name} {use}")
+
+        valid = {name: list(rows) for name, rows in self.valid.items()}
+        held: dict[str, set[str]] = {code: set() for code in all_languages(self.text)}
+        for name in self._validated:
+            valid[name] = hold_out(self._surveys[f"{name} training"].sample)
+            for side, code in enumerate(languages_of(name)):  # No other corpus may teach them.
+                held[code].update(row[side] for row in valid[name])
+        counts: dict[str, Record] = {name: {} for name in (*self.text, *valid)}
+        for name, rows in self.text.items():
+            counts[name] = encoder(
+                name, "training", min(limit, settings.max_length)
+            ).write_training(
+                _path(folder, "train", list(counts), name),
+                rows,
+                self._surveys[f"{name} training"],
+                settings.max_length_ratio,
+                [held[code] for code in languages_of(name)],
+            )
+        for name, lines in valid.items():
+            path = _path(folder, "valid", list(counts), name)
+            valid[name], own = encoder(name, "validation", limit).write_valid(path, lines)
+            counts[name] |= own
+        misaligned = describe_misalignment({k: v for k, v in self._surveys.items() if is_pair(k)})
+        facts = {"corpora": counts, "misaligned": misaligned, "vocabulary": len(tokenizer)}
+        with replacing(folder / _SUMMARY) as file:
+            file.write(json.dumps({"facts": facts, "valid": valid}).encode())
+
+    def load(self, folder: Path, tokenizer: Tokenizer) -> Stores:
+        summary = json.loads((folder / _SUMMARY).read_bytes())
+
+        def stores(use: str, names: Iterable[str]) -> dict[str, TokenStore]:
+            order = list(summary["facts"]["corpora"])
+            return {
+                name: open_store(_path(folder, use, order, name), [tokenizer] * (1 + is_pair(name)))
+                for name in names
+            }
+
+        training, valid = stores("train", self.text), summary["valid"]
+        counts = np.sum([store.count_ids(len(tokenizer)) for store in training.values()], 0)
+        return Stores(training, stores("valid", valid), valid, summary["facts"], counts)
+
+
+def _readable(texts: Texts) -> dict[str, _Rows]:
+    """In the order of their names, so that the order in which they were given changes nothing."""
+    all_languages(texts)
+    for name, items in texts.items():
+        if isinstance(items, str | Path):
+            raise TypeError(f"{name} needs lines or rows, such as a Corpus; it is {items!r:.60}")
+        if is_pair(name) and (other := reverse(name)) in texts:
+            raise InputError(f"{name} and {other} are one pair of languages; give both as {name}")
+    return {
+        name: _Rows(name, list(items) if isinstance(items, Iterator) else items)
+        for name, items in sorted(texts.items())
+    }
+
+
+def _path(folder: Path, use: str, names: Sequence[str], name: str) -> Path:
+    """By number, since a file system may not tell "EN" from "en"."""
+    return folder / f"{use}-{names.index(name)}"
