@@ -37,21 +37,23 @@ def write_lines(path, lines):
 
 
 def trained(folder, name, text, valid, preset, threads=1, init_from=None, **settings):
-    """The finished run `folder / name`. One that holds other settings or text is refused."""
-    run = folder / name
+    options = {"preset": preset, "settings": settings, "init_from": init_from}
+    return finished(train, folder / name, text, valid, threads, **options)
+
+
+def finished(trainer, run, text, valid, threads=1, **options):
+    """The folder `run`, once `trainer` is done with it. One that holds another run is refused."""
 
     def narrate(event):
         if event["event"] == "validation":
-            figures = (f"{key} {event[key]}" for key in ("epochs", "loss", "bleu") if key in event)
-            print(f"{name}: {', '.join(figures)}", file=sys.stderr, flush=True)
+            keys = "epochs", "loss", "bleu", "accuracy"
+            figures = (f"{key} {event[key]}" for key in keys if key in event)
+            print(f"{run.name}: {', '.join(figures)}", file=sys.stderr, flush=True)
 
     tune_process(threads)
     before, started, result = cpu_seconds(run), time.process_time(), None
     try:
-        control = Control(on_event=narrate)
-        result = train(
-            text, run, valid, preset=preset, settings=settings, init_from=init_from, control=control
-        )
+        result = trainer(text, run, valid, control=Control(on_event=narrate), **options)
     finally:
         if (run / "checkpoint.safetensors").exists() and not (result and result.was_finished):
             write_lines(run / _CPU_SECONDS, [f"{before + time.process_time() - started:.0f}"])
@@ -59,6 +61,6 @@ def trained(folder, name, text, valid, preset, threads=1, init_from=None, **sett
 
 
 def cpu_seconds(run):
-    """What `trained` has spent on it, over all sittings that were not killed."""
+    """What `finished` has spent on it, over all sittings that were not killed."""
     path = run / _CPU_SECONDS
     return float(path.read_text()) if path.exists() else 0.0
