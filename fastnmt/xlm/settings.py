@@ -83,6 +83,11 @@ class TranslationSettings(Settings):
 S = TypeVar("S", bound=Settings)
 
 
+def _table(preset: str, name: str) -> dict[str, Any]:
+    own = PRESETS[preset]
+    return {**(_table(own["from"], name) if "from" in own else {}), **own.get(name, {})}
+
+
 def resolve_settings(
     kind: type[S],
     preset: str,
@@ -93,8 +98,8 @@ def resolve_settings(
     """The preset with `changes`. `start` is a stored model's config, whose sizes then hold."""
     if preset not in PRESETS:
         raise InputError(f"there is no XLM preset {preset!r}; choose from {', '.join(PRESETS)}")
-    tables = PRESETS[preset]
-    model, training = sort_values(tables["model"] | tables.get(kind.TABLE, {}), Config, kind)
+    values = _table(preset, "model") | _table(preset, kind.TABLE)
+    model, training = sort_values(values, Config, kind)
     model_changes, training_changes = sort_values(changes or {}, Config, kind)
     if "batch_tokens" in training_changes:
         training.pop("batch_sentences", None)  # The preset's would silently win.

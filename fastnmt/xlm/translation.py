@@ -48,7 +48,7 @@ def train_translator(
     control = checked(control)
     corpora = Corpora(text, valid, list(filter(is_pair, text)) or text)
     syllabus = Syllabus(list(corpora.text), directions)
-    _check_validation(list(corpora.valid), syllabus)
+    _check_validation(corpora, syllabus)
     halves = {"encoder": encoder_from or init_from, "decoder": decoder_from or init_from}
     start = Start(halves.values(), vocabulary, all_languages(text), (Pretrained, EncoderDecoder))
     if embeddings_only and not start.models:
@@ -68,16 +68,17 @@ def train_translator(
     return run(job, folder, chosen, identity, device, control, validate_first=is_tuning)
 
 
-def _check_validation(names: Sequence[str], syllabus: Syllabus) -> None:
-    for name in names:
+def _check_validation(corpora: Corpora, syllabus: Syllabus) -> None:
+    has_pairs = any(map(is_pair, [*corpora.text, *corpora.valid]))
+    for name in corpora.valid:
         if is_pair(name):
             if name not in syllabus.directions and reverse(name) not in syllabus.directions:
                 ways = ", ".join(syllabus.directions)
                 raise InputError(f"there are validation pairs for {name}, but it learns {ways}")
-        elif any(map(is_pair, names)):
-            raise InputError(f"validation pairs leave no use for validation text in {name} alone")
-        elif name not in map(syllabus.corpus, syllabus.lessons):
-            raise InputError(f"there is validation text in {name}, but no --text to train on")
+        elif has_pairs:
+            raise InputError(f"this run has pairs, so its validation needs pairs, not {name} alone")
+        elif name not in corpora.text:
+            raise InputError(f"there is validation text in {name}, but no training text")
 
 
 @dataclass

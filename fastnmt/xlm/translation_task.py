@@ -104,7 +104,7 @@ class TranslationTask:
         if self._judged:
             names = {Lesson(SUPERVISED, way): name for way, name in self._judged.items()}
         else:
-            lessons = (one for one in self.syllabus.lessons if one.objective != SUPERVISED)
+            lessons = self.syllabus.lessons
             names = {
                 one: n for one in lessons if (n := self.syllabus.corpus(one)) in self.stores.valid
             }

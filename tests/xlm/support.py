@@ -1,12 +1,15 @@
 """Tiny XLM models."""
 
 import functools
+from unittest.mock import patch
 
+import pytest
 import torch
 
 from fastnmt.text.tokenizer import learn_tokenizer
 from fastnmt.xlm.models import EncoderDecoder, Pretrained
 from fastnmt.xlm.transformer import Config
+from tests.training.support import Killed
 
 TINY = Config(width=24, layers=2, heads=3, positions=64, dropout=0.1)
 LANGUAGES = ("en", "fr", "de")
@@ -33,3 +36,16 @@ def pretrained(objectives=("mlm",), config=TINY, seed=0):
 
 def encoder_decoder(directions=(("en", "fr"), ("fr", "en")), config=TINY, seed=0):
     return randomized(EncoderDecoder(config, tokenizer(), LANGUAGES, directions), seed)
+
+
+def assert_rate(hits, trials, chance):
+    """Within five standard deviations of the binomial."""
+    hits, trials, chance = float(hits), float(trials), float(chance)
+    assert abs(hits - trials * chance) <= 5 * (trials * chance * (1 - chance)) ** 0.5
+
+
+def started(kind, run):
+    """The task of this kind that `run` makes, before its first update."""
+    with patch.object(kind, "batches", autospec=True, side_effect=Killed) as batches:
+        pytest.raises(Killed, run)
+    return batches.call_args.args[0]
