@@ -46,6 +46,9 @@ def assert_rate(hits, trials, chance):
 
 def started(kind, run):
     """The task of this kind that `run` makes, before its first update."""
-    with patch.object(kind, "batches", autospec=True, side_effect=Killed) as batches:
-        pytest.raises(Killed, run)
+    with (
+        patch.object(kind, "batches", autospec=True, side_effect=Killed) as batches,
+        pytest.raises(Killed),
+    ):
+        run()
     return batches.call_args.args[0]
