@@ -18,7 +18,7 @@ def _apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
-_gather, _look_up, _linear, _cell, _scores, _weighted_sum, _dropout, _cross_entropy = map(
+_gather, _look_up, _linear, _cell, _scores, _weighted_sum, _dropout, _gelu, _cross_entropy = map(
     _apply,
     (
         deferred.Gather,
@@ -28,6 +28,7 @@ _gather, _look_up, _linear, _cell, _scores, _weighted_sum, _dropout, _cross_entr
         deferred.Scores,
         deferred.WeightedSum,
         deferred.Dropout,
+        deferred.Gelu,
         deferred.CrossEntropy,
     ),
 )
@@ -101,6 +102,9 @@ class CpuKernels:
 
     def dropout(self, x: Tensor, share: float) -> Tensor:
         return _like(_dropout(self._native, _rows(x), share, int(torch.randint(2**62, ()))), x)
+
+    def gelu(self, x: Tensor) -> Tensor:
+        return _like(_gelu(self._native, _rows(x)), x)
 
     def cross_entropy(
         self, x: Tensor, weight: Tensor, bias: Tensor, wanted: Tensor, smoothing: float

@@ -221,6 +221,18 @@ class Dropout(torch.autograd.Function):
         return None, native.dropout(d_y, share, seed), None, None
 
 
+class Gelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, native: _native.Training, x: Tensor) -> Any:
+        ctx.native = native
+        ctx.save_for_backward(x)
+        return native.gelu(x)
+
+    @staticmethod
+    def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
+        return None, ctx.native.gelu(ctx.saved_tensors[0], d_y)
+
+
 class CrossEntropy(torch.autograd.Function):
     """The gradients are taken with the loss, some rows at a time, while the logits are cached."""
 

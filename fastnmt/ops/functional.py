@@ -115,6 +115,11 @@ def dropout(x: Tensor, share: float) -> Tensor:
 
 
 @unrecorded
+def gelu(x: Tensor) -> Tensor:
+    return torch.nn.functional.gelu(x)
+
+
+@unrecorded
 def without_eos(lengths: Tensor) -> Tensor:
     """A source of nothing but its EOS keeps that. The model file says `reads_eos` instead."""
     return (lengths - 1).clamp(min=1)

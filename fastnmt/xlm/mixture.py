@@ -48,8 +48,8 @@ def mix(
     position: Any,
 ) -> Iterator[Batch]:
     """`plan` gives each update's lesson and its weight. They go before a batch's own content."""
-    places: dict[str, Any]  # By lesson, its position and its epochs.
-    first, places = position or (0, {})
+    first: int = position[0] if position else 0
+    places: dict[str, Any] = position[1] if position else {}  # By lesson: position and epochs.
     running = {
         lesson: source.batches(places.get(str(lesson), [None])[0])
         for lesson, source in sources.items()

@@ -109,7 +109,7 @@ class Block(nn.Module):
         x = self.attention.forward(x, attend, None if read else wanted)
         if read:
             x = self.cross_attention.forward(x, read, wanted)
-        return self.feed_forward.forward(x, nn.functional.gelu)
+        return self.feed_forward.forward(x, ops.gelu)
 
 
 class Transformer(nn.Module):
