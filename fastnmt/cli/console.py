@@ -23,12 +23,12 @@ def report(message: str) -> None:
     print(f"fastnmt: {message}", file=sys.stderr)
 
 
-def refuse_overwriting(output: Path | None, *inputs: Path | int | None) -> None:
+def refuse_overwriting(output: Path | None, *inputs: Path | int | None, option: str = "-o") -> None:
     """An input may also be a file descriptor."""
     if output is None or not output.is_file():
         return
     if any(path is not None and os.path.samestat(output.stat(), os.stat(path)) for path in inputs):
-        raise InputError(f"{output} is also an input; choose another name for -o")
+        raise InputError(f"{output} is also an input; choose another name for {option}")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import typer
 from fastnmt.decoding import Options
 from fastnmt.errors import InputError
 from fastnmt.text.corpus import read_aligned, read_lines, read_pairs
+from fastnmt.text.dictionary import read_word_pairs
 
 Model = Annotated[
     Path | None,
@@ -88,13 +89,7 @@ def decoding(context: typer.Context) -> Options:
 def _read_dictionary(path: Path, encoding: str) -> dict[str, str]:
     """A word's first entry wins."""
     entries: dict[str, str] = {}
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.strip():
-            continue
-        fields = line.split("\t") if "\t" in line else line.split(maxsplit=1)
-        word, translation, *_ = (*map(str.strip, fields), "")
-        if not word or not translation:
-            raise InputError(f"{path}, line {number}: expected a word and then its translation")
+    for word, translation in read_word_pairs(path, encoding):
         entries.setdefault(word, translation)
     return entries
 

@@ -168,7 +168,9 @@ def _lines(counts: dict[str, Any]) -> str:
     if "pairs" in counts:
         parts.append(f"{counts['pairs']:,} lines (skipped: {spell_counts(counts['skipped'])})")
     if "valid_pairs" in counts:
-        parts.append(f"{counts['valid_pairs']:,} to validate")
+        skipped = {why: count for why, count in counts["valid_skipped"].items() if count}
+        note = f" (skipped: {spell_counts(skipped)})" if skipped else ""
+        parts.append(f"{counts['valid_pairs']:,} to validate{note}")
     return ", ".join(parts)
 
 

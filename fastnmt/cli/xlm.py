@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fastnmt.atomic import replacing
-from fastnmt.cli import options, sitting
+from fastnmt.cli import options, sitting, xlm_classify, xlm_embeddings
 from fastnmt.cli import xlm_options as own
 from fastnmt.cli.console import progress_bar, refuse_overwriting, report
 from fastnmt.errors import InputError
@@ -198,6 +198,10 @@ def perplexity(
             f"tokens {row['tokens']:,}  lines {row['lines']:,}"
             + (f"  bits per character {bits:.3f}" if bits else "")
         )
+
+
+xlm.command()(xlm_classify.classify)
+xlm.command()(xlm_embeddings.embeddings)
 
 
 def _counting(lines: Iterable[str], show: Callable[[float], None]) -> Iterator[str]:

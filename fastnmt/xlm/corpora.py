@@ -1,7 +1,7 @@
 """A run's text in several languages, from rows to token stores."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,7 @@ Texts = Mapping[str, Iterable[str] | Iterable[TextRow]]
 _SAMPLE = 20_000  # Rows, of which one in twenty is held out.
 _SUMMARY = "corpora.json"
 _ANY_LENGTH = 2**31 - 2
+_SIDES = {1: "one sentence", 2: "a source and a target", 3: "two sentences and a label"}
 
 
 def load_rows(store: TokenStore, rows: NDArray[np.int64]) -> list[Tensor]:
@@ -44,14 +45,14 @@ def all_batches(store: TokenStore, tokens: int) -> Iterator[list[Tensor]]:
 @dataclass
 class _Rows:
     name: str
+    sides: int
     items: Iterable[str] | Iterable[TextRow]
 
     def __iter__(self) -> Iterator[TextRow]:
-        sides = len(languages_of(self.name))
         for number, item in enumerate(self.items, 1):
             row = (item,) if isinstance(item, str) else item
-            if len(row) != sides:
-                wanted = "a source and a target" if sides == 2 else "one sentence"
+            if len(row) != self.sides:
+                wanted = _SIDES[self.sides]
                 raise InputError(f"{self.name} needs {wanted}, but line {number} is {item!r:.60}")
             yield row
 
@@ -71,15 +72,20 @@ class Corpora:
     def __init__(self, text: Texts, valid: Texts | None, validated: Collection[str]) -> None:
         if not text:
             raise InputError("there is no text to train on; give --text or --pairs")
-        self.text, self.valid = _readable(text), _readable(valid or {})
+        self.text, self.valid = _readable(text, self.sides), _readable(valid or {}, self.sides)
         self._validated = [] if valid else sorted(validated)
         self._surveys: dict[str, Survey] = {}
+
+    def sides(self, name: str) -> int:
+        return len(languages_of(name))
+
+    def tokenizers(self, name: str, shared: Tokenizer) -> list[Tokenizer]:
+        return [shared] * self.sides(name)
 
     def survey(self) -> dict[str, str]:
         for use, texts in (("training", self.text), ("validation", self.valid)):
             for name, rows in texts.items():
-                sides = len(languages_of(name))
-                self._surveys[f"{name} {use}"] = survey_text(rows, sides, _SAMPLE)
+                self._surveys[f"{name} {use}"] = survey_text(rows, rows.sides, _SAMPLE)
         described = {f"the {use} text": str(survey) for use, survey in self._surveys.items()}
         return {"the list of corpora": ", ".join(self._surveys), **described}
 
@@ -91,9 +97,9 @@ class Corpora:
             return
 
         def encoder(name: str, use: str, most: int) -> Encoder:
-            sides = len(languages_of(name))
+            sides = self.sides(name)
             most = _ANY_LENGTH if as_streams and sides == 1 else most
-            return Encoder([tokenizer] * sides, [most] * sides, f"{name} {use}")
+            return Encoder(self.tokenizers(name, tokenizer), [most] * sides, f"{name} {use}")
 
         valid = {name: list(rows) for name, rows in self.valid.items()}
         held: dict[str, set[str]] = {code: set() for code in all_languages(self.text)}
@@ -127,7 +133,7 @@ class Corpora:
         def stores(use: str, names: Iterable[str]) -> dict[str, TokenStore]:
             order = list(summary["facts"]["corpora"])
             return {
-                name: open_store(_path(folder, use, order, name), [tokenizer] * (1 + is_pair(name)))
+                name: open_store(_path(folder, use, order, name), self.tokenizers(name, tokenizer))
                 for name in names
             }
 
@@ -136,7 +142,7 @@ class Corpora:
         return Stores(training, stores("valid", valid), valid, summary["facts"], counts)
 
 
-def _readable(texts: Texts) -> dict[str, _Rows]:
+def _readable(texts: Texts, sides: Callable[[str], int]) -> dict[str, _Rows]:
     """In the order of their names, so that the order in which they were given changes nothing."""
     all_languages(texts)
     for name, items in texts.items():
@@ -145,7 +151,7 @@ def _readable(texts: Texts) -> dict[str, _Rows]:
         if is_pair(name) and (other := reverse(name)) in texts:
             raise InputError(f"{name} and {other} are one pair of languages; give both as {name}")
     return {
-        name: _Rows(name, list(items) if isinstance(items, Iterator) else items)
+        name: _Rows(name, sides(name), list(items) if isinstance(items, Iterator) else items)
         for name, items in sorted(texts.items())
     }
 

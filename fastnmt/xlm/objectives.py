@@ -52,11 +52,11 @@ def side_by_side(model: Model, source: Tensor, target: Tensor, pair: Pair) -> Te
         torch.cat([one.expand_as(first.tokens), other.expand_as(second.tokens)], 1)
         for one, other in zip(first, second, strict=True)
     )
-    order = _real_first(tokens)
+    order = real_first(tokens)
     return Text(*(part.gather(1, order) for part in (tokens, languages, positions)))
 
 
-def _real_first(tokens: Tensor) -> Tensor:
+def real_first(tokens: Tensor) -> Tensor:
     """The columns that move each row's padding to its end, and leave out what no row then needs."""
     is_padding = tokens == NO_TOKEN
     return is_padding.argsort(dim=1, stable=True)[:, : int((~is_padding).sum(1).max())]
@@ -83,4 +83,4 @@ def corrupted(
     )
     tokens = tokens.masked_fill(is_word & (blanks < blank), model.mask)
     tokens = tokens.masked_fill(is_dropped, NO_TOKEN)
-    return tokens.gather(1, _real_first(tokens))
+    return tokens.gather(1, real_first(tokens))

@@ -80,6 +80,16 @@ class TranslationSettings(Settings):
             raise InputError(f"valid_beam is {self.valid_beam}; it must be from 1 to 256")
 
 
+@dataclass(frozen=True)
+class ClassificationSettings(Settings):
+    TABLE = "classify"
+
+    learning_rate: float = 0.0005
+    epochs: float = 3.0
+    max_length: int = 256
+    max_length_ratio: float = 1000.0  # A hypothesis is no translation of its premise.
+
+
 S = TypeVar("S", bound=Settings)
 
 

@@ -3,10 +3,10 @@ from itertools import islice
 
 import pytest
 import torch
-from fastnmt.xlm.decoding import translate_ids
 
 from fastnmt.errors import InputError
 from fastnmt.ops.functional import NO_TOKEN, pad
+from fastnmt.xlm.decoding import translate_ids
 from fastnmt.xlm.files import load_model, save_model
 from fastnmt.xlm.mixture import Lesson
 from fastnmt.xlm.models import EncoderDecoder, Pretrained
