@@ -30,6 +30,7 @@ class LanguageModel(Loaded):
     """A loaded language model, or an ensemble. The arguments are those of `Translator`."""
 
     _READS_SOURCE = False
+    _NOUN = "a recurrent language model"
     _WRONG_KIND = (
         "it is a translator, not a language model; use fastnmt.Translator or `fastnmt translate`"
     )

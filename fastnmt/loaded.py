@@ -6,13 +6,17 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from fastnmt import _native, cuda
 from fastnmt.errors import InputError, ModelError, TooLongError
+from fastnmt.extras import install_command
 from fastnmt.stored import BUILT_IN, ModelPath, locate, open_model
 from fastnmt.text.tokenizer import Tokenizer, read_tokenizers
+from fastnmt.xlm.description import Languages, describe
 
 Models = ModelPath | Sequence[ModelPath]
 """Several are an ensemble."""
@@ -29,6 +33,7 @@ class _Member(NamedTuple):
     target: Tokenizer
     about: dict[str, Any]
     checksum: bytes
+    uses_torch: bool = False
 
 
 class _Recipe(NamedTuple):
@@ -38,6 +43,7 @@ class _Recipe(NamedTuple):
     device: str
     precision: str | None
     threads: int | None
+    languages: Languages
     checksums: tuple[bytes, ...]
 
 
@@ -49,17 +55,33 @@ class Loaded:
     """
 
     _READS_SOURCE: bool
+    _NOUN: str
     _WRONG_KIND: str
 
     def __init__(
-        self, model: Models, device: str, precision: str | None, threads: int | None
+        self,
+        model: Models,
+        device: str,
+        precision: str | None,
+        threads: int | None,
+        languages: Languages = (None, None),
     ) -> None:
         models = [model] if model is None or isinstance(model, str | os.PathLike) else list(model)
         if not models:
             raise InputError("the list of models is empty")
         self.paths = [locate(one) for one in models]
         self.path = self.paths[0]
-        members = [self._load(path, str(device), precision, threads) for path in self.paths]
+        members: list[_Member] = []
+        for path in self.paths:
+            members.append(member := self._load(path, str(device), precision, threads, languages))
+            if member.uses_torch != members[0].uses_torch:
+                raise ModelError(
+                    f"of {self.path} and {path}, only one is an XLM model; "
+                    "an ensemble cannot mix them with recurrent models"
+                )
+            if member.uses_torch:  # The others must go the same way.
+                languages = member.about["source_language"], member.about["target_language"]
+        self._uses_torch = members[0].uses_torch
         self.about, self.target_tokenizer = members[0].about, members[0].target
         for path, member in zip(self.paths[1:], members[1:], strict=True):
             if member.target.pieces != self.target_tokenizer.pieces:
@@ -84,19 +106,40 @@ class Loaded:
         # The built-in model is wherever the other machine installed it.
         files = (None if path == BUILT_IN else str(path.absolute()) for path in self.paths)
         checksums = tuple(member.checksum for member in members)
-        self._recipe = _Recipe(tuple(files), str(device), precision, threads, checksums)
+        self._recipe = _Recipe(tuple(files), str(device), precision, threads, languages, checksums)
 
     def _load(
-        self, path: ModelPath, device: str, precision: str | None, threads: int | None
+        self,
+        path: Path,
+        device: str,
+        precision: str | None,
+        threads: int | None,
+        languages: Languages,
     ) -> _Member:
-        kernels = cuda.prepare() if device.startswith("cuda") else b""
         with open_model(path) as file:
-            engine = _native.Engine(file, precision, threads, "", device, kernels)
-            if bool(engine.source_vocabulary) != self._READS_SOURCE:
-                raise ModelError(self._WRONG_KIND)
-            source, target = read_tokenizers(file, engine)
             about = json.loads(file.manifest).get("about", {})
-            return _Member(engine, source, target, about, file.read_bytes("checksum"))
+            checksum = file.read_bytes("checksum")
+            if not (xlm := describe(file)):
+                kernels = cuda.prepare() if device.startswith("cuda") else b""
+                engine = _native.Engine(file, precision, threads, "", device, kernels)
+                if bool(engine.source_vocabulary) != self._READS_SOURCE:
+                    raise ModelError(self._WRONG_KIND)
+                _check_languages(path, about, languages)
+                return _Member(engine, *read_tokenizers(file, engine), about, checksum)
+            if not (xlm.directions and self._READS_SOURCE):
+                raise xlm.refusal(self._NOUN)
+        pair = xlm.direction(languages, path)
+        if precision is None:
+            precision = file.precision if device == "cpu" else "fp32"
+        engine, tokenizer = _import_xlm().load_engine(path, pair, device, precision, threads)
+        about |= dict(zip(_LANGUAGE_KEYS, pair, strict=True))
+        return _Member(engine, tokenizer, tokenizer, about, checksum, uses_torch=True)
+
+    def _on_threads(self) -> AbstractContextManager[None]:
+        """The engine's threads do the work. torch's would fight them, and hang after a fork."""
+        if not self._uses_torch:
+            return nullcontext()
+        return _import_xlm().torch_threads(1)  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _FROM_FILES}
@@ -129,6 +172,8 @@ class Loaded:
         model = [str(path) for path in self.paths] if self.paths[1:] else str(self.path)
         device, precision, threads = self.engine.device, self.engine.precision, self.engine.threads
         where = f"{threads=}" if device == "cpu" else f"{device=}"
+        if self._uses_torch:
+            where += "".join(f", {key}={self.about[key]!r}" for key in _LANGUAGE_KEYS)
         return f"{type(self).__name__}({model!r}, {precision=}, {where})"
 
     def _encode_prefixes(self, prefixes: list[str], max_length: int) -> list[list[int]]:
@@ -148,6 +193,32 @@ class Loaded:
         return tokens
 
 
+_LANGUAGE_KEYS = "source_language", "target_language"
+
+
+def _check_languages(path: Path, about: dict[str, Any], languages: Languages) -> None:
+    """A recurrent model has one direction, so they can only confirm it."""
+    own = ({"target_language": "fr"} if path == BUILT_IN else {}) | about
+    for key, code in zip(_LANGUAGE_KEYS, languages, strict=True):
+        if code is not None and code != own.get(key):
+            fact = f"is {own[key]}" if own.get(key) else "is not in its file"
+            raise InputError(
+                f"{key} is {code!r}, but {path} translates one way, and its "
+                f"{key.replace('_', ' ')} {fact}; only an XLM translator offers a choice"
+            )
+
+
+def _import_xlm() -> Any:
+    try:
+        from fastnmt.xlm import engine
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        message = f"an XLM model needs torch: {install_command('torch')}"
+        raise ModuleNotFoundError(message, name="torch") from None
+    return engine
+
+
 _FROM_FILES = frozenset(
     [
         "paths",
@@ -158,6 +229,7 @@ _FROM_FILES = frozenset(
         "target_tokenizer",
         "_sources",
         "_target",
+        "_uses_torch",
     ]
 )
 
@@ -169,7 +241,9 @@ _loading: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 @functools.lru_cache(maxsize=2)  # A pool unpickles its translator anew for every task.
 def _load_again(kind: type[Loaded], recipe: _Recipe) -> Loaded:
     loaded = object.__new__(kind)
-    Loaded.__init__(loaded, recipe.models, recipe.device, recipe.precision, recipe.threads)
+    Loaded.__init__(
+        loaded, recipe.models, recipe.device, recipe.precision, recipe.threads, recipe.languages
+    )
     for path, then, now in zip(
         loaded.paths, recipe.checksums, loaded._recipe.checksums, strict=True
     ):

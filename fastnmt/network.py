@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastnmt import _native
 from fastnmt.errors import LayerError
-from fastnmt.stored import locate, open_model
+from fastnmt.stored import locate, open_model, refuse_xlm
 
 if TYPE_CHECKING:
     from fastnmt._native import Floats
@@ -58,5 +58,6 @@ def load_layers(path: str | os.PathLike[str]) -> Network:
     """The network that `save_layers` stored."""
     # The reader refuses what is no model before all of it is in memory.
     with open_model(os.fspath(path)) as file:
+        refuse_xlm(file, "a network from `save_layers`")
         kind = _BatchFirst if json.loads(file.manifest).get("batch_first") else Network
         return kind(locate(path).read_bytes())

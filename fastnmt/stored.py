@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fastnmt import _native
 from fastnmt.errors import ModelError
+from fastnmt.xlm.description import describe
 
 MODEL_NAME = "model.safetensors"  # Within a training run's folder.
 BUILT_IN = Path(__file__).parent / "data" / "en-fr.safetensors"
@@ -35,6 +36,17 @@ def open_model(model: ModelPath) -> Iterator[_native.ModelReader]:
         yield file
     except ModelError as error:
         raise ModelError(f"cannot load {path}: {error}") from None
+
+
+def refuse_xlm(file: _native.ModelReader, wanted: str = "a recurrent model") -> None:
+    if xlm := describe(file):
+        raise xlm.refusal(wanted)
+
+
+def require_recurrent(model: ModelPath) -> None:
+    """For what loads a `Translator`, but cannot use an XLM one."""
+    with open_model(model) as file:
+        refuse_xlm(file)
 
 
 def _check_manifest(file: _native.ModelReader) -> None:

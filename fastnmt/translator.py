@@ -24,9 +24,12 @@ class Translator(Loaded):
         precision: "fp32" or "int8", where None is as stored; on a GPU, "fp32" (for None too),
             "fp16" or "bf16".
         threads: the most that one call uses; None is every core that the process may use.
+        source_language, target_language: an XLM translator's direction. Either may be left out
+            if its directions then leave one choice.
     """
 
     _READS_SOURCE = True
+    _NOUN = "a translator"
     _WRONG_KIND = (
         "it is a language model, not a translator; "
         "use fastnmt.LanguageModel, `fastnmt perplexity` or `fastnmt sample`"
@@ -38,8 +41,11 @@ class Translator(Loaded):
         device: str = "cpu",
         precision: str | None = None,
         threads: int | None = None,
+        *,
+        source_language: str | None = None,
+        target_language: str | None = None,
     ) -> None:
-        super().__init__(model, device, precision, threads)
+        super().__init__(model, device, precision, threads, (source_language, target_language))
 
     @property
     def _attended(self) -> Tokenizer:
@@ -47,7 +53,8 @@ class Translator(Loaded):
 
     def require_attention(self, purpose: str) -> None:
         if self.engine.attended_source is None:
-            raise InputError(f"{purpose} needs attention, and {self.path} has none")
+            lack = "is an XLM model, which reports none" if self._uses_torch else "has none"
+            raise InputError(f"{purpose} needs attention, and {self.path} {lack}")
 
     @overload
     def translate(  # type: ignore[overload-overlap]
@@ -123,17 +130,18 @@ class Translator(Loaded):
             starts = self._encode_prefixes(prefixes, options.get("max_length", 0))
             keywords["prefixes"] = [starts[i] for i in kept]
 
-        found = self.engine.search(
-            sources,
-            other_sources=others,
-            indices=[indices[i] for i in kept],
-            beam_size=beam_size,
-            n_best=n_best,
-            length_penalty=length_penalty,
-            attention=attention or dictionary is not None,
-            progress=progress,
-            **keywords,
-        )
+        with self._on_threads():
+            found = self.engine.search(
+                sources,
+                other_sources=others,
+                indices=[indices[i] for i in kept],
+                beam_size=beam_size,
+                n_best=n_best,
+                length_penalty=length_penalty,
+                attention=attention or dictionary is not None,
+                progress=progress,
+                **keywords,
+            )
         results = {}
         for i, hypotheses in zip(kept, found.hypotheses(), strict=True):
             source = Untokenized(sentences[i], self._attended)
@@ -186,12 +194,13 @@ class Translator(Loaded):
         """log p(target | source) for each pair, EOS included."""
         first, *others = encode(as_list(sources), "source", *self._sources)
         [target_ids] = encode(as_list(targets), "target", self._target)
-        scores = self.engine.score(first, target_ids, progress, others)
+        with self._on_threads():
+            scores = self.engine.score(first, target_ids, progress, others)
         return scores[0] if isinstance(sources, str) else scores
 
     def split(self, lines: Sequence[str]) -> Layout:
         """Find the sentences in `lines`, by the rules of the model's source language."""
-        language = self.about.get("source_language", "en")
+        language = self.about.get("source_language", "en").partition("_")[0]
         # The splitter should see a no-break space or a curly quote as the model will.
         normalize = self.source_tokenizer.normalize
         return Layout(lines, lambda line: split_sentences(normalize(line), language))

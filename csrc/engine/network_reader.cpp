@@ -161,6 +161,7 @@ class Reader {
 std::vector<LayerPointer> read_network(ModelFile& file, const cpu::Kernels& kernels) {
   if (file.manifest().find("program"))
     fail("it holds a translator or a language model, not a network from `save_layers`");
+  if (file.manifest().find("xlm")) fail("it is an XLM model, not a network from `save_layers`");
   return Reader(file, kernels).read(file.manifest()["network"]);
 }
 

@@ -19,6 +19,7 @@ struct Host {
   const cpu::Kernels& kernels;
   int threads;
   bool bf16;
+  bool own_threads;  // The pool's, for a caller that holds PyTorch to one.
 
   struct Scratch {
     cpu::Context context;
@@ -28,14 +29,15 @@ struct Host {
   // Calls body(context), or body(context, matmul).
   template <class Body>
   void run(const Tensor& x, int64_t work, const Body& body) const {
-    compute<Scratch>(x, threads, work, 0, [&](cpu::Team& team, Scratch& scratch) {
+    const auto on_team = [&](cpu::Team& team, Scratch& scratch) {
       scratch.context.team = &team;
       if constexpr (std::is_invocable_v<Body, cpu::Context&>) {
         body(scratch.context);
       } else {
         body(scratch.context, scratch.matmul);
       }
-    });
+    };
+    compute<Scratch>(x, threads, work, 0, on_team, own_threads);
   }
 
   // Calls body(row, part) for each row, of `work` each.

@@ -69,7 +69,7 @@ class HostedBackend final : public Backend {
                                                             array_of(step.tokens));
       states.emplace_back("a step's result", state, Dims{rows, layer.weight.inputs()});
       outputs.push_back({&layer, states.back().rows()});
-      work += rows * layer.weight.inputs() * layer.weight.units();
+      work += std::max<int64_t>(rows, cpu::kFewRows) * layer.weight.inputs() * layer.weight.units();
     }
     models_[0]->host.run(states[0], work, [&](cpu::Context& context) {
       cpu::select(context, outputs, step.choice, selection_);

@@ -12,10 +12,11 @@ struct Layers {
 };
 
 // Runs body(team, scratch) without the GIL, on as many threads as `work` is worth. Tensors run on
-// PyTorch's threads. Each thread keeps its Scratch for the next call, unless `largest`, the most
-// numbers in one of its buffers, makes that too much to hold on to.
+// PyTorch's threads, unless `own_threads`. Each thread keeps its Scratch for the next call, unless
+// `largest`, the most numbers in one of its buffers, makes that too much to hold on to.
 template <class Scratch, class Body>
-void compute(const Tensor& x, int threads, int64_t work, int64_t largest, const Body& body) {
+void compute(const Tensor& x, int threads, int64_t work, int64_t largest, const Body& body,
+             bool own_threads = false) {
   constexpr int64_t kMostKept = 1 << 24;
   // Gathering a team costs several times as much as handing it a task.
   constexpr int kGatheringCost = 4;
@@ -26,7 +27,7 @@ void compute(const Tensor& x, int threads, int64_t work, int64_t largest, const 
   std::optional<py::gil_scoped_release> release;
   if (cpu::Team::worth(2, work) > 1) release.emplace();
   cpu::Team::with(cpu::Team::worth(threads, work / kGatheringCost),
-                  x.is_numpy() ? cpu::Threads::kOwn : cpu::Threads::kHosts,
+                  own_threads || x.is_numpy() ? cpu::Threads::kOwn : cpu::Threads::kHosts,
                   [&](cpu::Team& team) { body(team, scratch); });
 }
 

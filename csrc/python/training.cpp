@@ -152,7 +152,7 @@ class Product {
     x.expect({rows, inputs_});
     const Tensor addend = Tensor::optional("addend", addend_, {rows, outputs_});
     const Tensor out = x.new_empty({rows, outputs_});
-    training_.run(x, int64_t{rows} * inputs_ * outputs_, [&](Context& context) {
+    training_.run(x, int64_t{std::max(rows, kFewRows)} * inputs_ * outputs_, [&](Context& context) {
       packed_.apply(context, x.rows(), rows, addend.rows(), out.rows(), activation);
     });
     return out.object();
@@ -269,9 +269,10 @@ void bind_training(py::module_& module) {
       .def("backward", &TrainedCell::backward);
   py::class_<Host>(module, "Host").def("attend", attend);
   py::class_<Training, Host>(module, "Training")
-      .def(py::init([](const Layers& layers, int threads, bool bf16) {
-        return Training{{layers.kernels, threads, bf16}};
-      }))
+      .def(py::init([](const Layers& layers, int threads, bool bf16, bool own_threads) {
+             return Training{{layers.kernels, threads, bf16, own_threads}};
+           }),
+           py::arg("layers"), py::arg("threads"), py::arg("bf16"), py::arg("own_threads") = false)
       .def_static("has_fast_bf16", has_fast_bf16)
       .def("product",
            [](const Training& training, py::handle weight, py::handle bias, bool transposed) {

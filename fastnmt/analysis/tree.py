@@ -16,7 +16,7 @@ from fastnmt.analysis.figures import COLORS, fitted_axes
 from fastnmt.analysis.labels import UNKNOWN_NOTE, label_columns, label_tokens, unknown_places
 from fastnmt.errors import InputError
 from fastnmt.loaded import Reader, encode
-from fastnmt.stored import ModelPath, open_model
+from fastnmt.stored import ModelPath, open_model, refuse_xlm
 from fastnmt.text.base import SPACE
 from fastnmt.translator import Translator
 
@@ -97,9 +97,10 @@ class Parser:
     """A grConv model's encoder. It runs in PyTorch, because the engine keeps no gates."""
 
     def __init__(self, model: ModelPath) -> None:
-        translator = Translator(model, threads=1)
         with open_model(model) as file:
+            refuse_xlm(file)
             encoder = json.loads(file.manifest).get("config", {}).get("encoder")
+        translator = Translator(model, threads=1)
         if encoder != "grconv":
             other = "; `fastnmt analyze attention` draws where it looks"
             raise InputError(

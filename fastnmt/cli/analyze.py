@@ -16,7 +16,7 @@ from fastnmt.cli.console import progress_bar, refuse_overwriting, report, writin
 from fastnmt.decoding import STOPPED_EARLY
 from fastnmt.errors import InputError, TooLongError
 from fastnmt.extras import install_command
-from fastnmt.stored import BUILT_IN, BUILT_IN_NAME, MODEL_NAME, locate
+from fastnmt.stored import BUILT_IN, BUILT_IN_NAME, MODEL_NAME, locate, require_recurrent
 from fastnmt.text.corpus import Corpus, check_aligned, read_lines, read_pairs
 from fastnmt.translation import Translation
 from fastnmt.translator import Translator
@@ -74,6 +74,8 @@ def quality(
     no_repeat_ngram: options.NoRepeatNgram = 0,
     replace_unk: options.ReplaceUnk = False,
     dictionary: options.Dictionary = None,
+    source_language: options.SourceLanguage = None,
+    target_language: options.TargetLanguage = None,
     device: options.Device = "cpu",
     precision: options.DevicePrecision = None,
     threads: options.Threads = None,
@@ -100,8 +102,7 @@ def quality(
     search = {**options.decoding(context), "beam_size": beam_size, "length_penalty": length_penalty}
     del search["seed"]  # It is not the search's.
     translators = {
-        one: Translator(path, device, precision, threads)
-        for one, path in zip(names, models, strict=False)
+        one: options.translator(context, path) for one, path in zip(names, models, strict=False)
     }
     for translator in translators.values():
         _translate(translator, [""], search)  # An option that one refuses stops all of them now.
@@ -176,6 +177,7 @@ def attention(
     from fastnmt.analysis.attention import draw_attention, find_attention
     from fastnmt.analysis.figures import save
 
+    require_recurrent(path)
     translator = Translator(path, precision=precision)
     with _one_sentence():
         found = find_attention(

@@ -13,6 +13,7 @@ from fastnmt.cli import options
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError
 from fastnmt.extras import install_command
+from fastnmt.stored import require_recurrent
 from fastnmt.text.corpus import read_lines
 from fastnmt.translator import Translator
 
@@ -143,6 +144,7 @@ def translate(
     on_gpu = _is_gpu(device)
     if on_gpu:
         cuda.require()
+    require_recurrent(model)
     translator = Translator(model, device, precision, threads)
     text = read_lines(input_path, encoding) if input_path else translation.sample_sentences()
     sentences = list(islice(_translatable(translator, text), lines))

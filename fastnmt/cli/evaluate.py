@@ -14,15 +14,17 @@ from fastnmt.cli.console import progress_bar, refuse_overwriting, writing
 from fastnmt.cli.job import Job
 from fastnmt.errors import InputError
 from fastnmt.text.corpus import check_aligned, read_lines, read_pairs
-from fastnmt.translator import Translator
 
 
 def score(
+    context: typer.Context,
     source: options.Source = None,
     target: options.Target = None,
     pairs: options.Pairs = None,
     model: options.Models = None,
     output: options.Output = None,
+    source_language: options.SourceLanguage = None,
+    target_language: options.TargetLanguage = None,
     device: options.Device = "cpu",
     precision: options.DevicePrecision = None,
     threads: options.Threads = None,
@@ -30,7 +32,7 @@ def score(
 ) -> None:
     """Print log p(target | source) for each line."""
     sources, targets = options.read_parallel(source, target, pairs, encoding)
-    translator = Translator(model or None, device, precision, threads)
+    translator = options.translator(context, model)
     refuse_overwriting(output, *translator.paths, source, target, pairs)
     skipped = False
     with writing(output) as write, progress_bar("Scoring", len(sources)) as show:
@@ -78,6 +80,8 @@ def evaluate(
             help="BLEU's: 13a, zh, intl, char or none.", show_default="13a; zh for Chinese"
         ),
     ] = None,
+    source_language: options.SourceLanguage = None,
+    target_language: options.TargetLanguage = None,
     device: options.Device = "cpu",
     precision: options.DevicePrecision = None,
     threads: options.Threads = None,
@@ -103,7 +107,7 @@ def evaluate(
     lines = files[next(path for path in (hypothesis, source, pairs) if path)]
     skipped = False
     if not hypothesis:
-        translator = Translator(model or None, device, precision, threads)
+        translator = options.translator(context, model)
         job = Job(translator, beam_size, length_penalty, options.decoding(context))
         refuse_overwriting(output, *translator.paths, dictionary, *files)
         with writing(output) as write, progress_bar("Translating", len(lines)) as show:

@@ -12,7 +12,8 @@ from fastnmt.cli.console import refuse_overwriting, report, writing
 from fastnmt.errors import InputError
 from fastnmt.network import Network
 from fastnmt.stored import locate, open_model
-from fastnmt.text.tokenizer import read_tokenizers
+from fastnmt.text.tokenizer import load_tokenizer, read_tokenizers
+from fastnmt.xlm.description import describe
 
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
 TargetVocab = Annotated[Path | None, typer.Option(help="The target's, if it differs.")]
@@ -39,6 +40,11 @@ def info(
             isa, threads = network.isa, 1
             own = {key: getattr(network, key) for key in ("inputs", "outputs", "state_size")}
             own["operations"] = [op["op"] for op in manifest["network"]["ops"]]
+        elif xlm := describe(file):
+            isa, threads = _native.Kernels().isa, _native.usable_cores()
+            own = {"kind": f"XLM {xlm.kind}", **xlm.facts, "vocabulary": _vocabulary(file)}
+            if xlm.directions:
+                own["directions"] = ["-".join(pair) for pair in xlm.directions]
         else:
             engine = _checked_engine(file)
             isa, threads = engine.isa, engine.threads
@@ -67,6 +73,10 @@ def _checked_engine(file: _native.ModelReader) -> _native.Engine:
     if "tokenizer.source" in file:
         read_tokenizers(file, engine)
     return engine
+
+
+def _vocabulary(file: _native.ModelReader) -> int:
+    return len(load_tokenizer(file.read_bytes("tokenizer.source")))
 
 
 def _describe(facts: dict[str, Any], indent: str = "") -> list[str]:
@@ -98,6 +108,8 @@ def export(
     with open_model(model) as reader:
         if "network" in file.manifest:
             Network(locate(model).read_bytes())
+        elif describe(reader):
+            _vocabulary(reader)
         else:
             _checked_engine(reader)
     refuse_overwriting(output, locate(model), *locate(model).parent.glob("checkpoint.safetensors"))

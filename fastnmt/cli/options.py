@@ -10,6 +10,7 @@ from fastnmt.decoding import Options
 from fastnmt.errors import InputError
 from fastnmt.text.corpus import read_aligned, read_lines, read_pairs
 from fastnmt.text.dictionary import read_word_pairs
+from fastnmt.translator import Translator
 
 Model = Annotated[
     Path | None,
@@ -46,6 +47,12 @@ DevicePrecision = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, typer.Option(help="CPU threads.", show_default="all usable cores")]
+SourceLanguage = Annotated[
+    str | None, typer.Option(help="For an XLM translator that reads several.", metavar="CODE")
+]
+TargetLanguage = Annotated[
+    str | None, typer.Option(help="For an XLM translator that writes several.", metavar="CODE")
+]
 Encoding = Annotated[str, typer.Option(help="Of the input. Output is always UTF-8.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Source = Annotated[Path | None, typer.Option(help="Source sentences, one a line.")]
@@ -76,6 +83,12 @@ TopK = Annotated[
     int, typer.Option(help="Sample from this many likeliest tokens.", show_default="all")
 ]
 Seed = Annotated[int | None, typer.Option(help="Fixes the samples.", show_default="random")]
+
+
+def translator(context: typer.Context, models: Path | list[Path] | None) -> Translator:
+    """On the command's device, with its precision, threads and languages."""
+    keys = "device", "precision", "threads", "source_language", "target_language"
+    return Translator(models or None, **{key: context.params[key] for key in keys})
 
 
 def decoding(context: typer.Context) -> Options:

@@ -16,7 +16,6 @@ from fastnmt.errors import InputError
 from fastnmt.rescoring import moses, reranking
 from fastnmt.rescoring.scoring import Rescorer
 from fastnmt.text.corpus import read_aligned, read_lines
-from fastnmt.translator import Translator
 
 rescore = typer.Typer(
     no_args_is_help=True, help="Score a Moses n-best list or phrase table; rerank; tune the weight."
@@ -31,19 +30,22 @@ PerWord = Annotated[float, typer.Option(help="Divide the feature by (words + 1) 
 
 @rescore.command("n-best")
 def n_best(
+    context: typer.Context,
     source: Annotated[Path, typer.Option(help="The source sentences: id 0 is the first line.")],
     model: options.Models = None,
     input_path: options.Input = None,
     output: options.Output = None,
     name: Name = moses.FEATURE,
     unescape: Unescape = True,
+    source_language: options.SourceLanguage = None,
+    target_language: options.TargetLanguage = None,
     device: options.Device = "cpu",
     precision: options.DevicePrecision = None,
     threads: options.Threads = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Add log p(text | source) to the features of `id ||| text ||| features ||| total`."""
-    translator = Translator(model or None, device, precision, threads)
+    translator = options.translator(context, model)
     refuse_overwriting(output, *translator.paths, source, input_path or 0)
     entries = _read(moses.parse_n_best, input_path, encoding)
     with _bar("Scoring", output) as show:
@@ -54,6 +56,7 @@ def n_best(
 
 @rescore.command()
 def phrases(
+    context: typer.Context,
     model: options.Models = None,
     input_path: options.Input = None,
     output: options.Output = None,
@@ -61,13 +64,15 @@ def phrases(
         bool, typer.Option("--log", help="Add the natural logarithm, not what Moses expects.")
     ] = False,
     unescape: Unescape = True,
+    source_language: options.SourceLanguage = None,
+    target_language: options.TargetLanguage = None,
     device: options.Device = "cpu",
     precision: options.DevicePrecision = None,
     threads: options.Threads = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Add p(target | source) to the scores of `source ||| target ||| scores`."""
-    translator = Translator(model or None, device, precision, threads)
+    translator = options.translator(context, model)
     refuse_overwriting(output, *translator.paths, input_path or 0)
     with _bar("Scoring", output) as show:
         rescorer = Rescorer(translator, unescape, report, show)

@@ -10,7 +10,6 @@ from fastnmt.cli import options
 from fastnmt.cli.console import progress_bar, refuse_overwriting, writing
 from fastnmt.cli.job import Job
 from fastnmt.errors import InputError
-from fastnmt.translator import Translator
 
 
 def translate(
@@ -52,6 +51,8 @@ def translate(
     top_k: options.TopK = 0,
     seed: options.Seed = None,
     split: Annotated[bool, typer.Option(help="Split each line into sentences.")] = True,
+    source_language: options.SourceLanguage = None,
+    target_language: options.TargetLanguage = None,
     device: options.Device = "cpu",
     precision: options.DevicePrecision = None,
     threads: options.Threads = None,
@@ -61,7 +62,7 @@ def translate(
     if prefix and prefix_file:
         raise InputError("give either --prefix or --prefix-file, not both")
     lines, total = options.read_text(text, input_path, encoding)
-    translator = Translator(model or None, device, precision, threads)
+    translator = options.translator(context, model)
     inputs = None if text else input_path or 0, prefix_file, dictionary
     refuse_overwriting(output, *translator.paths, *inputs)
     job = Job(

@@ -13,7 +13,7 @@ from fastnmt.errors import InputError, ModelError
 from fastnmt.export.model_file import ModelFile
 from fastnmt.models import ModelConfig, Seq2Seq
 from fastnmt.ops.recording import Recorder, Symbol
-from fastnmt.stored import ModelPath, locate, open_model
+from fastnmt.stored import ModelPath, locate, open_model, refuse_xlm
 from fastnmt.text.tokenizer import Tokenizer
 
 # A config may count layers of a part that its model lacks, such as the encoder.
@@ -50,6 +50,7 @@ def export_model(
 def load_model(path: ModelPath = None) -> Seq2Seq:
     """A stored model as a PyTorch module, in fp32 and evaluation mode."""
     with open_model(path) as reader:
+        refuse_xlm(reader)
         _native.Engine(reader, threads=1)  # For its checks on the weights.
     file = ModelFile.load(path).with_precision("fp32")
     try:

@@ -1,25 +1,23 @@
 """An XLM translator as a back end of the engine's search."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain, groupby
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastnmt import _native, frozen
-from fastnmt.ops import backends, dispatch
-from fastnmt.ops import functional as ops
-from fastnmt.ops.recording import KERNELS
-from fastnmt.xlm.cache import Cache, Integers, Lists, attend
+from fastnmt import _native
+from fastnmt.xlm.cache import Cache, Integers, Lists
+from fastnmt.xlm.kernels import PlainKernels, choose_kernels
 from fastnmt.xlm.models import EncoderDecoder, Pair
-from fastnmt.xlm.transformer import Linear, Text, Transformer
+from fastnmt.xlm.transformer import Text
 
-LENGTH_RATIO = 3
+_LENGTH_RATIO = 3
 # As in csrc/engine/backend.h: rows, tokens, and a group's sentences and tokens.
-_CAPACITY = (256, 4096, 64, 1024)
+_CAPACITY = (256, 4096, 64, 512)
 
 
 def translate_ids(
@@ -36,88 +34,32 @@ def translate_ids(
     Sources end with EOS, and so does a result unless it reached `max_length` (for 0, three tokens
     for each of its source's) or the model's last position.
     """
-    kernels = choose_kernels(model, dispatch.threads(), bf16)
-    engine = host(model, pair, kernels)
-    modes = [(module, module.training) for module in model.modules()]
+    engine = host(model, pair, choose_kernels(model, None, "bf16" if bf16 else "fp32"))
+    limit = min(max_length, model.config.positions)
+    training = [module for module in model.modules() if module.training]
     try:
-        for module, _ in modes:
+        for module in training:
             module.training = False
-        with kernels.in_force():
-            limit = min(max_length, model.config.positions)
-            found = engine.search(sources, beam_size=beam_size, max_length=limit)
+        found = engine.search(sources, beam_size=beam_size, max_length=limit)
     finally:
-        for module, mode in modes:
-            module.training = mode
+        for module in training:
+            module.training = True
     return [best[0] for best, *_ in found.hypotheses()]
 
 
-class PlainKernels:
-    """PyTorch's own, for any device. The output layer runs on the CPU all the same."""
-
-    def __init__(self, model: EncoderDecoder, threads: int, bf16: bool) -> None:
-        self.native = _native.Training(frozen.KERNELS, threads, False)
-        self.precision = "bf16" if bf16 else "fp32"
-        self.cached_type = torch.bfloat16 if bf16 else model.output_bias.dtype
-        self._autocast = model.device.type, torch.bfloat16, bf16
-
-    @contextmanager
-    def in_force(self) -> Iterator[None]:
-        token = KERNELS.set(self)
-        try:
-            with torch.inference_mode(), torch.autocast(*self._autocast):
-                yield
-        finally:
-            KERNELS.reset(token)
-
-    def attend(self, network: Transformer, cache: Tensor, lists: Lists, rows: Tensor) -> Tensor:
-        return attend(network, rows, cache, lists)
-
-
-class PackedKernels(PlainKernels):
-    """Products with weights packed once, and attention that reads the cache in place."""
-
-    def __init__(self, model: EncoderDecoder, threads: int, bf16: bool) -> None:
-        super().__init__(model, threads, False)  # Products round their own factors.
-        self.native = _native.Training(frozen.KERNELS, threads, bf16)
-        self.precision = "bf16" if bf16 else "fp32"
-        self._products = {
-            id(layer.weight): self.native.product(layer.weight, layer.bias, False)
-            for layer in model.modules()
-            if isinstance(layer, Linear)
-        }
-
-    def linear(self, x: Tensor, weight: Tensor, _: Tensor, addend: Tensor | None) -> Tensor:
-        return self._products[id(weight)](x, addend)  # type: ignore[no-any-return]
-
-    def gelu(self, x: Tensor) -> Tensor:
-        return self.native.gelu(x)  # type: ignore[no-any-return]
-
-    def attend(self, network: Transformer, cache: Tensor, lists: Lists, rows: Tensor) -> Tensor:
-        return self.native.attend(rows, cache, *lists, network.config.heads)  # type: ignore[no-any-return]
-
-
-def choose_kernels(model: EncoderDecoder, threads: int, bf16: bool) -> PlainKernels:
-    weight = model.output_bias
-    packs = backends.choose(weight) == "cpu" and dispatch.are_plain([weight])
-    return (PackedKernels if packs else PlainKernels)(model, threads, bf16)
-
-
 def host(model: EncoderDecoder, pair: Pair, kernels: PlainKernels) -> _native.Engine:
-    """Its searches need the kernels in force, and the model in eval mode."""
-    for language in pair:
-        model.language(language)
-    weight, bias = (x.detach().float().cpu() for x in (model.decoder.tokens, model.output_bias))
+    """Its searches need the model in eval mode."""
+    source, target = (torch.tensor(model.language(code), device=kernels.device) for code in pair)
     return _native.host_engine(
         kernels.native,
-        partial(Session, model, pair, kernels),
-        weight,
-        bias,
+        partial(Session, model, source, target, kernels),
+        *kernels.packable("decoder.tokens", model.decoder.tokens, model.output_bias),
         eos=model.eos,
         suppressed=model.tokenizer.suppressed(),
         positions=model.config.positions,
-        length_ratio=LENGTH_RATIO,
+        length_ratio=_LENGTH_RATIO,
         capacity=_CAPACITY,
-        device=str(model.device),
+        device=str(kernels.device),
         precision=kernels.precision,
     )
 
@@ -125,11 +67,12 @@ def host(model: EncoderDecoder, pair: Pair, kernels: PlainKernels) -> _native.En
 class Session:
     """One search. `_native.Session` describes its methods."""
 
-    def __init__(self, model: EncoderDecoder, pair: Pair, kernels: PlainKernels) -> None:
-        self._model, self._source_language, self._kernels = model, pair[0], kernels
-        self._device = model.device
-        self._language = torch.tensor(model.language(pair[1]), device=self._device)
-        self._cache = Cache(model.config, self._device, kernels.cached_type)
+    def __init__(
+        self, model: EncoderDecoder, source: Tensor, target: Tensor, kernels: PlainKernels
+    ) -> None:
+        self._model, self._kernels = model, kernels
+        self._source_language, self._target_language = source, target
+        self._cache = Cache(model.config, kernels.device, kernels.cached_type)
         self._sources = Lists.empty(0, 0)  # For each slot.
         self._past = Lists.empty(1, 0)  # For each row of the last step.
 
@@ -137,21 +80,41 @@ class Session:
         return self._cache.take(count, lambda: (self._sources, self._past))
 
     def _tensor(self, numbers: NDArray[np.integer]) -> Tensor:
-        return torch.from_numpy(numbers).to(self._device)
+        return torch.from_numpy(numbers).to(self._kernels.device)
 
     def encode(self, slots: Integers, sources: list[list[int]]) -> None:
-        model = self._model
-        rows = model.encode(ops.pad(sources), self._source_language).rows
-        lists = Lists.empty(len(sources), len(rows) // len(sources))
-        lists.lengths[:] = [len(ids) + 1 for ids in sources]
+        opened = [[self._model.eos, *ids] for ids in sources]
+        time = max(map(len, opened))
+        lists = Lists.empty(len(opened), time)
+        lists.lengths[:] = [len(ids) for ids in opened]
         is_real = lists.is_listed()
-        rows = rows.index_select(0, self._tensor(is_real.ravel().nonzero()[0]))
-        lists.places[is_real] = places = self._take(len(rows))
-        where = self._tensor(places).long()
-        for block, cache in zip(model.decoder.blocks, self._cache.layers, strict=True):
-            cache.index_copy_(0, where, block.memory.forward(rows))
-        self._sources = self._sources.with_room(slots.max() + 1, is_real.shape[1])
-        self._sources.places[slots, : is_real.shape[1]], self._sources.lengths[slots] = lists
+        with self._kernels.in_force():
+            rows = self._run_encoder(opened, is_real.nonzero()[1])
+            lists.places[is_real] = places = self._take(len(rows))
+            where = self._tensor(places).long()
+            for block, cache in zip(self._model.decoder.blocks, self._cache.layers, strict=True):
+                cache.index_copy_(0, where, block.memory.forward(rows))
+        self._sources = self._sources.with_room(slots.max() + 1, time)
+        self._sources.places[slots, :time], self._sources.lengths[slots] = lists
+
+    def _run_encoder(self, opened: list[list[int]], positions: NDArray[np.integer]) -> Tensor:
+        """Without padding: the search sorts by length, and equal lengths attend together."""
+        network = self._model.encoder
+        runs = [(len(list(run)), length) for length, run in groupby(map(len, opened))]
+        sizes = [count * length for count, length in runs]
+
+        def attend(rows: Tensor) -> Tensor:
+            parts = []
+            for part, (count, _) in zip(rows.split_with_sizes(sizes), runs, strict=True):
+                query, keys, values = network.heads(part, count)
+                parts.append(network.attend(query, keys, values, None))
+            return torch.cat(parts) if parts[1:] else parts[0]
+
+        tokens = self._tensor(np.fromiter(chain(*opened), np.int32))
+        x = network.embed(Text(tokens, self._source_language, self._tensor(positions)))
+        for block in network.blocks:
+            x = block.forward(x, attend, None)
+        return x
 
     def release(self, slots: Integers) -> None:
         self._sources.lengths[slots] = 0
@@ -164,11 +127,12 @@ class Session:
         places = np.empty((count, longest + 1), np.int32)
         places[:, :longest] = self._past.places[parents, :longest]
         self._past = Lists(places, positions)  # What no row continues is free from here on.
-        places[np.arange(count), positions] = self._take(count)
-        self._past, sources = Lists(places, positions + 1), self._sources.of(slots)
-
-        x = network.embed(Text(self._tensor(tokens), self._language, self._tensor(positions)))
-        for block, cache in zip(network.blocks, self._cache.layers, strict=True):
-            read = partial(self._kernels.attend, network, cache)
-            x = block.forward(x, partial(read, self._past), partial(read, sources))
-        return x.float().cpu()
+        with self._kernels.in_force():
+            places[np.arange(count), positions] = self._take(count)
+            self._past, sources = Lists(places, positions + 1), self._sources.of(slots)
+            text = Text(self._tensor(tokens), self._target_language, self._tensor(positions))
+            x = network.embed(text)
+            for block, cache in zip(network.blocks, self._cache.layers, strict=True):
+                read = partial(self._kernels.attend, network, cache)
+                x = block.forward(x, partial(read, self._past), partial(read, sources))
+            return x.float().cpu()

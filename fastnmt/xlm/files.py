@@ -29,7 +29,11 @@ def save_model(model: Model, path: Path) -> None:
 
 def load_model(path: ModelPath, kind: type[M]) -> M:
     """On the CPU and in eval mode. A `kind` of `Model` takes any."""
-    file = ModelFile.load(path).with_precision("fp32")
+    return build_model(ModelFile.load(path).with_precision("fp32"), kind, path)
+
+
+def build_model(file: ModelFile, kind: type[M], path: ModelPath) -> M:
+    """It shares the file's fp32 tensors. `path` is for messages."""
     try:
         if "xlm" not in file.manifest:
             raise ModelError(f"it is not {kind.NOUN}; `fastnmt xlm` makes those")

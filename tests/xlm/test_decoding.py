@@ -12,6 +12,7 @@ from fastnmt.ops.functional import pad
 from fastnmt.xlm import decoding
 from fastnmt.xlm.cache import Lists, attend
 from fastnmt.xlm.decoding import translate_ids
+from fastnmt.xlm.kernels import choose_kernels
 from fastnmt.xlm.models import EncoderDecoder
 from fastnmt.xlm.transformer import Config, Transformer
 from tests.engine.plain_search import beam_search, sampling_chances
@@ -69,10 +70,9 @@ def backend(request, monkeypatch):
         yield
 
 
-def run(method, *arguments, model=MODEL, **options):
-    kernels = decoding.choose_kernels(model, 1, False)
-    with kernels.in_force():
-        return getattr(decoding.host(model, PAIR, kernels), method)(*arguments, **options)
+def run(method, *arguments, model=MODEL, precision="fp32", **options):
+    engine = decoding.host(model, PAIR, choose_kernels(model, 1, precision))
+    return getattr(engine, method)(*arguments, **options)
 
 
 @pytest.mark.parametrize(
@@ -156,10 +156,7 @@ def test_a_live_model_is_read_afresh_and_left_as_found():
 
 
 def test_bf16_is_close(backend):
-    kernels, targets = decoding.choose_kernels(MODEL, 1, True), SOURCES[::-1]
-    with kernels.in_force():
-        found = decoding.host(MODEL, PAIR, kernels).score(SOURCES, targets)
-    exact = run("score", SOURCES, targets)
+    found, exact = (run("score", SOURCES, SOURCES[::-1], precision=p) for p in ("bf16", "fp32"))
     assert found == pytest.approx(exact, rel=0.03)
     assert found != pytest.approx(exact, abs=1e-4)
 
