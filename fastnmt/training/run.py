@@ -79,8 +79,12 @@ def run(
     control: Control,
     *,
     validate_first: bool = False,
+    loss_tells: bool = True,
 ) -> Result:
-    """`identity` holds whatever else decides the result, besides the settings and the text."""
+    """`identity` holds whatever else decides the result, besides the settings and the text.
+
+    Unless the validation `loss_tells` how good the model is, no advice is drawn from it.
+    """
     with _explaining_full_memory(), joined(device) as workers, ExitStack() as stack:
         gpus = [workers.device] if workers.device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))
@@ -103,7 +107,7 @@ def run(
             facts["parameters"] = sum(weight.numel() for weight in task.model.parameters())
             loop = Loop(task, settings, folder, workers, _drawing(control, folder))
             limit = loop.run(facts | {"settings": asdict(settings)}, validate_first=validate_first)
-            workers.from_first(lambda: _close(loop, limit, facts.get("misaligned")))
+            workers.from_first(lambda: _close(loop, limit, facts.get("misaligned"), loss_tells))
         return Result(folder.path, workers.from_first(folder.read_log), was_finished)
 
 
@@ -135,13 +139,14 @@ def _drawing(control: Control, folder: RunFolder) -> Control:
     return replace(control, on_event=on_event)
 
 
-def _close(loop: Loop, limit: str | None, misaligned: str | None) -> None:
+def _close(loop: Loop, limit: str | None, misaligned: str | None, loss_tells: bool) -> None:
     state = loop.state
     draw_curve(state.log, loop.folder.curve)
     if not limit:
         loop.log("stop", updates=state.updates, epochs=round(state.epochs, 2))
         return
-    advice = advise([record for record in state.log if record["event"] == "validation"])
+    checks = [record for record in state.log if record["event"] == "validation"]
+    advice = advise(checks) if loss_tells else {}
     loop.log(
         "end",
         limit=limit,

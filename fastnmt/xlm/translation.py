@@ -65,7 +65,8 @@ def train_translator(
     }
     job = _Job(corpora, start, halves, embeddings_only, config, chosen, syllabus)
     is_tuning = any(isinstance(model, EncoderDecoder) for model in start.models.values())
-    return run(job, folder, chosen, identity, device, control, validate_first=is_tuning)
+    options = {"validate_first": is_tuning, "loss_tells": not syllabus.denoising}
+    return run(job, folder, chosen, identity, device, control, **options)
 
 
 def _check_validation(corpora: Corpora, syllabus: Syllabus) -> None:

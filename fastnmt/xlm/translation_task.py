@@ -145,6 +145,8 @@ class TranslationTask:
         if not self._judged:
             # Copying would win a round trip, so the latest is kept. It alone has no number yet.
             return (figures.get("updates", math.inf),)
+        if self.syllabus.denoising:  # Its loss on true pairs rises while it still learns.
+            return figures["bleu"], -figures["loss"]
         return bleu_then_loss(figures, sum(map(len, map(self._valid_pairs, self._judged))))
 
     def keep(self) -> None:

@@ -1,5 +1,6 @@
+import random
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 
 import pytest
 import torch
@@ -10,10 +11,12 @@ from fastnmt.xlm.decoding import translate_ids
 from fastnmt.xlm.files import load_model, save_model
 from fastnmt.xlm.mixture import Lesson
 from fastnmt.xlm.models import EncoderDecoder, Pretrained
+from fastnmt.xlm.pretraining import pretrain
 from fastnmt.xlm.settings import TranslationSettings
 from fastnmt.xlm.syllabus import Syllabus
 from fastnmt.xlm.translation import train_translator
 from fastnmt.xlm.translation_task import TranslationTask
+from fastnmt.xlm.vocabulary import learn_vocabulary
 from tests.training.support import Killed, at_update, kill, tensors, validations
 from tests.xlm import toy
 from tests.xlm.support import LINES, TINY, encoder_decoder, pretrained, started
@@ -24,17 +27,43 @@ def train(folder, text=toy.TEXT, valid=None, settings=None, **options):
     return train_translator(text, folder, valid, settings=toy.SHORT | (settings or {}), **options)
 
 
-def accuracy(folder, pair):
-    """The share of words that are right, in new sentences without numerals."""
-    model = load_model(folder, EncoderDecoder)
-    sources, targets = (toy.lines(code, 100, 99, numbered=0) for code in pair)
-    found = translate_ids(model, model.tokenizer.encode_many(sources), pair)
-    words = [
-        word in model.tokenizer.decode(ids).split()[place : place + 1]
-        for ids, target in zip(found, targets, strict=True)
-        for place, word in enumerate(target.split())
-    ]
-    return sum(words) / len(words)
+def test_a_language_pair_is_learnt_without_parallel_text(tmp_path):
+    """No meaning is in both languages' text. They share only numerals, which the test lacks."""
+    slots = {
+        "en": ["red blue green black", "cat dog bird fish", "eats sees hears wants", "tea milk rice bread"],
+        "fr": ["rouge bleu vert noir", "chat chien oiseau poisson", "mange voit entend veut", "thé lait riz pain"],
+    }  # fmt: skip
+    draw, meanings = random.Random(0), list(product(range(4), repeat=4))
+    draw.shuffle(meanings)
+
+    def sentence(code, meaning, numbered=0.0):
+        return " ".join(
+            words.split()[i] + f" {4 * slot + i}" * (draw.random() < numbered)
+            for slot, (words, i) in enumerate(zip(slots[code], meaning, strict=True))
+        )
+
+    text = {
+        code: [sentence(code, meaning, 0.4) for meaning in own * 8]
+        for code, own in {"en": meanings[:100], "fr": meanings[100:200]}.items()
+    }
+    sizes = {"width": 32, "layers": 1, "heads": 2, "dropout": 0, "precision": "fp32"}
+    shared = sizes | {
+        "batch_tokens": 256,
+        "updates": 400,
+        "valid_every": 400,
+        "learning_rate": 0.01,
+    }
+    masking = {"updates": 500, "stream_length": 16, "mask_share": 0.3, "mask_alpha": 0}
+    vocabulary = learn_vocabulary(text, 500)
+    pretrain(text, tmp_path / "lm", vocabulary=vocabulary, settings=shared | masking)
+    train_translator(text, tmp_path / "mt", init_from=tmp_path / "lm", settings=shared)
+    model = load_model(tmp_path / "mt", EncoderDecoder)
+    for pair in model.directions:
+        sources, targets = ([sentence(code, one) for one in meanings[200:]] for code in pair)
+        found = translate_ids(model, vocabulary.encode_many(sources), pair)
+        outputs = [" ".join(filter(str.isalpha, vocabulary.decode(ids).split())) for ids in found]
+        right = sum(map(str.__eq__, outputs, targets))
+        assert right >= 0.9 * len(targets)  # Guessing gets one in 256.
 
 
 @pytest.mark.parametrize(
