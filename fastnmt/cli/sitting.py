@@ -39,9 +39,7 @@ class Sitting:
 
     def __init__(self, minutes: float | None, threads: int | None) -> None:
         self._minutes, self._started = minutes, time.monotonic()
-        for name, value in (("minutes", minutes), ("threads", threads)):
-            if value is not None and not value > 0:
-                raise InputError(f"--{name} is {value}; it must be above 0")
+        need_positive(minutes=minutes, threads=threads)
         require_training()
 
         from fastnmt.training.workers import tune_process
@@ -88,6 +86,12 @@ class Sitting:
             )
             report(f"{state}. {next_step}")
         return result
+
+
+def need_positive(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not value > 0:
+            raise InputError(f"--{name} is {value}; it must be above 0")
 
 
 def is_first_process() -> bool:

@@ -170,6 +170,7 @@ def perplexity(
     corpora = own.by_language(own.read_corpora(text, None, encoding))
     if not corpora:
         raise InputError("give the text to measure, as --text en=FILE")
+    sitting.need_positive(threads=threads)
 
     from fastnmt.training.workers import choose_device, tune_process
     from fastnmt.xlm.files import load_model

@@ -35,8 +35,6 @@ def measure_batches(
     for text, answers in batches:
         loss += float(model.loss(text, answers, causal))
         tokens += int((answers != NO_TOKEN).sum())
-    if not tokens:
-        raise InputError("the text to measure is empty")
     return Measured(loss, tokens)
 
 
@@ -63,7 +61,9 @@ def choose_objectives(model: Pretrained, wanted: str | None) -> list[str]:
     """TLM trains the masked prediction too."""
     known = sorted({"clm" if objective == "clm" else "mlm" for objective in model.objectives})
     if wanted is not None and wanted not in known:
-        raise InputError(f"the model was not trained on {wanted!r}; it knows {' and '.join(known)}")
+        raise InputError(
+            f"the objective is {wanted!r}; it measures {' and '.join(known)} on this model"
+        )
     return known if wanted is None else [wanted]
 
 
@@ -82,6 +82,8 @@ def measure_lines(
                 yield ids
 
     found = measure(model, sentences(), language, objective)
+    if not counted:
+        raise InputError(f"the text of {language} is empty")
     figures = {"perplexity": found.perplexity, "log_prob": -found.loss, "tokens": found.tokens}
     if objective == "clm":
         figures["bits_per_character"] = found.loss / math.log(2) / characters

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from fastnmt.errors import ModelError
 from fastnmt.metrics import Bleu
 from fastnmt.ops.functional import NO_TOKEN, pad
 from fastnmt.training.batches import Batcher
@@ -27,6 +29,15 @@ from fastnmt.xlm.settings import TranslationSettings
 from fastnmt.xlm.syllabus import BACK_TRANSLATE, DENOISE, SUPERVISED, Syllabus
 
 _GROWTH, _SLACK = 1.3, 5  # A back-translation stops this far past its batch's longest source.
+
+
+@contextmanager
+def _diverging() -> Iterator[None]:
+    """The search refuses weights and logits that are not finite."""
+    try:
+        yield
+    except ModelError as error:
+        raise FloatingPointError from error
 
 
 class TranslationTask:
@@ -95,7 +106,8 @@ class TranslationTask:
             limit = min(int(_GROWTH * target.shape[1]) + _SLACK, model.config.positions - 2)
             rows = [[i for i in row if i != NO_TOKEN] for row in target.tolist()]
             way = as_pair(reverse(lesson.name))
-            found = translate_ids(model, rows, way, max_length=limit, bf16=bf16)
+            with _diverging():
+                found = translate_ids(model, rows, way, max_length=limit, bf16=bf16)
             source = pad([ids if ids[-1] == model.eos else [*ids, model.eos] for ids in found])
         return source, target, as_pair(lesson.name)
 
@@ -133,7 +145,8 @@ class TranslationTask:
 
     def _translate(self, model: EncoderDecoder, lines: Sequence[str], way: str) -> list[str]:
         sources = model.tokenizer.encode_many(lines)
-        found = translate_ids(model, sources, as_pair(way), beam_size=self.settings.valid_beam)
+        with _diverging():
+            found = translate_ids(model, sources, as_pair(way), beam_size=self.settings.valid_beam)
         return list(map(model.tokenizer.decode, found))
 
     def _bleu(self, way: str) -> float:

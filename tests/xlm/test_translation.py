@@ -5,7 +5,7 @@ from itertools import islice, product
 import pytest
 import torch
 
-from fastnmt.errors import InputError
+from fastnmt.errors import DivergedError, InputError
 from fastnmt.ops.functional import NO_TOKEN, pad
 from fastnmt.xlm.decoding import translate_ids
 from fastnmt.xlm.files import load_model, save_model
@@ -29,18 +29,14 @@ def train(folder, text=toy.TEXT, valid=None, settings=None, **options):
 
 def test_a_language_pair_is_learnt_without_parallel_text(tmp_path):
     """No meaning is in both languages' text. They share only numerals, which the test lacks."""
-    slots = {
-        "en": ["red blue green black", "cat dog bird fish", "eats sees hears wants", "tea milk rice bread"],
-        "fr": ["rouge bleu vert noir", "chat chien oiseau poisson", "mange voit entend veut", "thé lait riz pain"],
-    }  # fmt: skip
-    draw, meanings = random.Random(0), list(product(range(4), repeat=4))
+    english = "red blue green black cat dog bird fish eats sees hears wants tea milk rice bread"
+    french = "rouge bleu vert noir chat chien oie thon mange voit entend veut thé lait riz pain"
+    words = {"en": english.split(), "fr": french.split()}
+    draw, meanings = random.Random(0), list(product(*(range(i, i + 4) for i in range(0, 16, 4))))
     draw.shuffle(meanings)
 
     def sentence(code, meaning, numbered=0.0):
-        return " ".join(
-            words.split()[i] + f" {4 * slot + i}" * (draw.random() < numbered)
-            for slot, (words, i) in enumerate(zip(slots[code], meaning, strict=True))
-        )
+        return " ".join(words[code][i] + f" {i}" * (draw.random() < numbered) for i in meaning)
 
     text = {
         code: [sentence(code, meaning, 0.4) for meaning in own * 8]
@@ -206,3 +202,10 @@ def test_mistakes_are_named_before_any_work(tmp_path, monkeypatch, options, mess
     with pytest.raises(InputError, match=message):
         train(tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("valid_every", [1, 100])
+def test_divergence_is_named_wherever_decoding_meets_it(tmp_path, valid_every):
+    settings = {"learning_rate": 1e30, "warm_up": 0, "valid_every": valid_every}
+    with pytest.raises(DivergedError, match="lower learning_rate"):
+        train(tmp_path, settings=settings | {"denoising_falls": 0, "denoising_ends": 0})
