@@ -3,6 +3,7 @@
 import gzip
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _PATIENCE = 0.5  # Seconds of work before a progress bar appears.
+_FIRST_REMINDER = 5.0
 
 
 def report(message: str) -> None:
@@ -43,6 +45,25 @@ def writing(path: Path | None) -> Iterator[Callable[[Iterable[str]], None]]:
             file.flush()
 
         yield write
+
+
+@contextmanager
+def waiting(activity: str) -> Iterator[None]:
+    """For work that cannot tell how far it is: say what it is, at ever longer intervals."""
+    is_done = threading.Event()
+
+    def remind() -> None:
+        passed, due = 0.0, _FIRST_REMINDER
+        while not is_done.wait(due - passed):
+            report(f"{activity}; {due:,.0f} s so far")
+            passed, due = due, 3 * due
+
+    (thread := threading.Thread(target=remind)).start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        thread.join()
 
 
 @contextmanager

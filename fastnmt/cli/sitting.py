@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastnmt.cli.console import progress_bar, report
+from fastnmt.cli.console import progress_bar, report, waiting
 from fastnmt.errors import InputError
 from fastnmt.extras import install_command
 
@@ -76,6 +76,7 @@ class Sitting:
                     on_event=on_event,
                     on_progress=show,
                     stop=stop,
+                    stage=waiting,
                 )
             )
         if not result.is_finished:

@@ -11,7 +11,7 @@ import typer
 from fastnmt.atomic import replacing
 from fastnmt.cli import options, sitting, xlm_classify, xlm_embeddings
 from fastnmt.cli import xlm_options as own
-from fastnmt.cli.console import progress_bar, refuse_overwriting, report
+from fastnmt.cli.console import progress_bar, refuse_overwriting, report, waiting
 from fastnmt.errors import InputError
 
 xlm = typer.Typer(no_args_is_help=True, help="Pretrain across languages, and fine-tune.")
@@ -34,7 +34,7 @@ def vocab(
 
     corpora = own.read_corpora(text, pairs, encoding)
     refuse_overwriting(output, *(path for one in corpora.values() for path in one.paths))
-    with replacing(output) as file:
+    with replacing(output) as file, waiting("learning the vocabulary"):
         tokenizer = learn_vocabulary(own.by_language(corpora), size, alpha, sample)
         file.write(tokenizer.proto)
     report(

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -38,6 +39,8 @@ class Control:
     on_event: Callable[[Record], None] = lambda _: None  # Gets each record of the log.
     on_progress: Callable[[float], None] = lambda _: None  # Gets the share done, at each update.
     stop: threading.Event = field(default_factory=threading.Event)  # Set it to save and return.
+    # Encloses each step before the first update, and gets a phrase for it.
+    stage: Callable[[str], AbstractContextManager[object]] = nullcontext
 
 
 @dataclass

@@ -94,11 +94,13 @@ def run(
 
         def open_folder() -> bool:
             folder.is_finished()  # Refuses other settings without reading the text.
-            folder.identity |= job.survey()
+            with control.stage("reading the text"):
+                folder.identity |= job.survey()
             if folder.is_finished():
                 return True
             stack.enter_context(folder.claimed())
-            job.prepare(folder)
+            with control.stage("turning the text into tokens"):
+                job.prepare(folder)
             return False
 
         if not (was_finished := workers.from_first(open_folder)):
