@@ -6,7 +6,7 @@ are long. Joined, they give long lines whose words are no harder than those of t
 
 import random
 
-from bench.experiments.runs import cpu_seconds, read_rows, trained, write_lines
+from bench.experiments.runs import cpu_seconds, is_stale, read_rows, trained, write_lines
 from fastnmt import Translator
 from fastnmt.analysis.quality import Benchmark, System
 from fastnmt.analysis.quality_page import quality_page
@@ -67,7 +67,7 @@ class Study:
         self.systems = []
         for name, translator in translators.items():
             path = folder / f"{name}.txt"
-            if not path.exists() or path.stat().st_mtime < translator.path.stat().st_mtime:
+            if is_stale(path, translator.path):
                 write_lines(path, [r.text for r in translator.translate(sources, attention=False)])
             self.systems.append(System(name, list(read_lines(path)), translator))
         self.benchmark = Benchmark(sources, [references], translators)

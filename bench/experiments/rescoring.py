@@ -1,5 +1,6 @@
-"""Rescoring Marian's 10-best lists, through `fastnmt rescore`, with the models of Britz's sweep.
+"""Rescoring Marian's 10-best lists, through `fastnmt rescore`, with a strong model and weak ones.
 
+The strong one is the default preset, and the weak ones are those of Britz's sweep.
 The weight is tuned on Multi30k's validation set, and BLEU is reported on its test set. As a
 control the roles are swapped: Marian's model rescores a small model's lists.
 """
@@ -11,19 +12,23 @@ import sys
 import numpy as np
 
 from bench.experiments.britz import swept
-from bench.experiments.runs import command_line, read_rows, write_lines
+from bench.experiments.runs import command_line, is_stale, read_rows, trained, write_lines
 from fastnmt.analysis.bootstrap import Bootstrap, Scorer, bleu, estimate
 from fastnmt.analysis.figures import COLORS, new_figure, save, tidy
 from fastnmt.export.marian import convert_marian
+from fastnmt.stored import locate
 from fastnmt.text.corpus import read_lines
+from fastnmt.training.settings import DEFAULT_PRESET
 from tests.support import COMMAND, data_file
 
 BEST = 10
+STRONG = {"epochs": 5, "dropout": 0.1, "valid_every": 800}  # A short run needs less dropout.
 MARIAN_BATCHES = "--mini-batch 16 --maxi-batch 200 --maxi-batch-sort src --quiet -w 256"
 TITLES = {
-    "single": "Marian's list, one small model",
-    "ensemble": "Marian's list, four small models",
-    "swapped": "Small model's list, Marian's model",
+    "strong": "Marian's list,\nthe default model",
+    "single": "Marian's list,\none small model",
+    "ensemble": "Marian's list,\nfour small models",
+    "swapped": "A small model's list,\nMarian's model",
 }
 PENALTIES = (0, 1)  # Marian's total is for each token, and the model's feature is a sum.
 
@@ -51,7 +56,8 @@ def marians_list(folder, part, threads):
 def own_list(run, source, reference, marians, threads):
     listed = marians.with_name(f"small-{marians.name}")
     search = f"--moses --n-best {BEST} --beam-size {BEST} --threads {threads}".split()
-    fastnmt("translate", "-m", run, "-i", source, "-o", listed, *search)
+    if is_stale(listed, locate(run)):
+        fastnmt("translate", "-m", run, "-i", source, "-o", listed, *search)
     return source, reference, listed
 
 
@@ -61,7 +67,8 @@ def rescore(name, runs, lists, threads):
     scored = {part: listed.with_suffix(f".{name}") for part, (_, _, listed) in lists.items()}
     for part, (source, _, listed) in lists.items():
         files = "--source", source, "-i", listed, "-o", scored[part]
-        fastnmt("rescore", "n-best", *models, *files, "--no-unescape", "--threads", threads)
+        if is_stale(scored[part], listed, *map(locate, runs)):
+            fastnmt("rescore", "n-best", *models, *files, "--no-unescape", "--threads", threads)
 
     def reading(part, penalty):
         return "-i", scored[part], "--length-penalty", penalty, "--no-unescape"
@@ -103,7 +110,7 @@ def report(outputs, references):
 
 
 def draw(results):
-    figure = new_figure(10, 3.2)
+    figure = new_figure(10, 3.7)
     panels = figure.subplots(1, len(results), sharey=True)
     for panel, (name, curves) in zip(panels, results.items(), strict=True):
         for color, (part, tuned) in zip(COLORS, curves.items(), strict=False):
@@ -116,12 +123,17 @@ def draw(results):
         panel.set(title=TITLES[name], xlabel="Weight of the model's score", xlim=(0, 1))
         tidy(panel)
     panels[0].set_ylabel("BLEU above the list's first choice")
-    panels[0].legend(frameon=False)
+    key = panels[0].get_legend_handles_labels()
+    figure.legend(*key, loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
 def main():
     options = command_line(__doc__).parse_args()
+    text, valid = read_rows("train"), read_rows("valid")
+    strong = trained(
+        options.folder, "rescorer", text, valid, DEFAULT_PRESET, options.threads, **STRONG
+    )
     cells = {one["label"]: one for one in swept(options.folder, options.threads)["axes"]["Cell"]}
     runs = [
         options.folder / "britz" / run["run"]
@@ -132,10 +144,11 @@ def main():
     lists = {part: marians_list(folder, part, options.threads) for part in ("valid", "test")}
     results = {
         name: rescore(name, chosen, lists, options.threads)
-        for name, chosen in {"single": runs[:1], "ensemble": runs}.items()
+        for name, chosen in {"strong": [strong], "single": runs[:1], "ensemble": runs}.items()
     }
     marian = folder / "marian.safetensors"
-    convert_marian(data_file("marian/model.npz"), data_file("marian/vocab.spm")).save(marian)
+    if not marian.exists():
+        convert_marian(data_file("marian/model.npz"), data_file("marian/vocab.spm")).save(marian)
     lists = {part: own_list(runs[0], *files, options.threads) for part, files in lists.items()}
     results["swapped"] = rescore("swapped", [marian], lists, options.threads)
     options.pictures.mkdir(parents=True, exist_ok=True)

@@ -36,6 +36,11 @@ def write_lines(path, lines):
     return path
 
 
+def is_stale(path, *inputs):
+    """Whether it is missing, or older than a file that it is made from."""
+    return not path.exists() or any(path.stat().st_mtime < x.stat().st_mtime for x in inputs)
+
+
 def trained(folder, name, text, valid, preset, threads=1, init_from=None, **settings):
     options = {"preset": preset, "settings": settings, "init_from": init_from}
     return finished(train, folder / name, text, valid, threads, **options)
