@@ -118,7 +118,7 @@ def test_beam_search(race, figure, models, sentences, threads):
         ours, theirs, results = rivals(*models, sentences, threads)
         with torch.inference_mode():  # The peer warms up too.
             models[1].generate(torch.tensor([[EOS, 2, EOS]]), num_beams=BEAM, max_new_tokens=2)
-        rounds = 2 if models[0].config.width * sentences > 10_000 else 5
+        rounds = 5 if models[0].config.width < 1024 else 3 if sentences == 1 else 1
         seconds, peers = race(ours, {"generate": theirs}, rounds)
     same = sum(a == b for a, b in zip(*results.values(), strict=True))
     figure("fastnmt: sentences a second", sentences / seconds)

@@ -78,14 +78,14 @@ def describe(file: _native.ModelReader) -> Description | None:
         isinstance(kind, str)
         and kind in _KINDS
         and "languages" in facts
-        and all(map(_is_names, facts.values()))
+        and all(map(is_names, facts.values()))
         and isinstance(directions, list)
         and bool(directions) == (kind == "translator")
-        and all(_is_names(pair) and len(pair) == 2 for pair in directions)
+        and all(is_names(pair) and len(pair) == 2 for pair in directions)
     ):
         raise ModelError("its XLM description is damaged, or needs a newer fastnmt")
     return Description(kind, facts, list(dict.fromkeys(map(tuple, directions))))
 
 
-def _is_names(value: Any) -> bool:
+def is_names(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(one, str) for one in value)

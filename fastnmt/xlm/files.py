@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from fastnmt.errors import InputError, ModelError
 from fastnmt.export.model_file import ModelFile
 from fastnmt.stored import ModelPath, locate
 from fastnmt.text.tokenizer import load_tokenizer
+from fastnmt.xlm.description import is_names
 from fastnmt.xlm.models import Classifier, EncoderDecoder, Model, Pretrained
 from fastnmt.xlm.transformer import Config
 
@@ -52,7 +53,7 @@ def _build(file: ModelFile) -> Model:
         kind, config = _KINDS[facts.pop("kind")], Config(**file.manifest["config"])
         tokenizer = load_tokenizer(tensors.pop(_TOKENIZER).tobytes())
         lists = [value for key, value in facts.items() if key != "directions"]
-        if not all(map(_is_names, lists)) or config.layers > len(tensors):
+        if not all(map(is_names, lists)) or config.layers > len(tensors):
             raise TypeError
         with torch.device("meta"):  # The config is believed only once the weights fit it.
             model: Model = kind(config, tokenizer, **facts)
@@ -64,7 +65,3 @@ def _build(file: ModelFile) -> Model:
     except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
         raise ModelError("its description does not fit its weights") from None
     return model
-
-
-def _is_names(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(one, str) for one in value)

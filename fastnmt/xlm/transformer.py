@@ -112,6 +112,12 @@ class Block(nn.Module):
         return self.feed_forward.forward(x, ops.gelu)
 
 
+def _table(rows: int, width: int) -> nn.Parameter:
+    table = torch.empty(rows, width)
+    # On the meta device, `normal_` imports Dynamo, which adds a second to loading a model.
+    return nn.Parameter(table if table.is_meta else table.normal_(std=width**-0.5))
+
+
 class Transformer(nn.Module):
     def __init__(
         self, config: Config, vocabulary: int, languages: int, reads_memory: bool = False
@@ -119,8 +125,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.config = config
         self.tokens, self.languages, self.positions = (
-            nn.Parameter(torch.empty(rows, config.width).normal_(std=config.width**-0.5))
-            for rows in (vocabulary, languages, config.positions)
+            _table(rows, config.width) for rows in (vocabulary, languages, config.positions)
         )
         self.norm = nn.LayerNorm(config.width, _EPSILON)
         blocks = nn.ModuleList(Block(config, reads_memory) for _ in range(config.layers))
