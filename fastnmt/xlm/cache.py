@@ -16,7 +16,7 @@ from fastnmt.xlm.transformer import Config, Transformer
 
 Integers = NDArray[np.int32]
 
-_LEAST_PLACES = 256
+_LEAST_PLACES = 4096  # Growing copies, and places that are never touched cost nothing.
 
 
 class Lists(NamedTuple):
