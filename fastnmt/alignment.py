@@ -76,8 +76,14 @@ def _is_wide(character: str) -> bool:
     return unicodedata.east_asian_width(character) in ("W", "F")
 
 
+def is_letter(character: str) -> bool:
+    """Or a digit or an accent, of a script that puts spaces between words."""
+    is_part = bool(character) and unicodedata.category(character)[0] in "LMN"
+    return is_part and not _is_wide(character)
+
+
 def _inside_word(pair: str) -> bool:
-    return all(unicodedata.category(c)[0] in "LMN" and not _is_wide(c) for c in pair)
+    return all(map(is_letter, pair))
 
 
 def write(tokenizer: Tokenizer, ids: Sequence[int], tokens: Sequence[str]) -> str:

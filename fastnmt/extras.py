@@ -1,8 +1,18 @@
 """How to get the packages that only some features need."""
 
+import importlib.util
 import re
 import shlex
 from pathlib import Path
+
+from fastnmt.errors import InputError
+
+
+def require(extra: str, *modules: str) -> None:
+    """Refuse before any work, and without the wait for an import."""
+    for module in modules:
+        if not importlib.util.find_spec(module):
+            raise InputError(f"this needs {module}: {install_command(extra)}")
 
 
 def install_command(extra: str) -> str:

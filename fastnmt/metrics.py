@@ -27,7 +27,7 @@ def corpus_metrics(
     """`references` holds one or more lists, each as long as `hypotheses`. Text is put in NFC."""
     if not hypotheses:
         raise InputError("there are no lines to evaluate")
-    ours, *theirs = map(_composed, (hypotheses, *references))
+    ours, *theirs = map(composed, (hypotheses, *references))
     results = []
     for metric in (BLEU(tokenize=choose_tokenizer(theirs[0], tokenize)), CHRF()):
         score = metric.corpus_score(ours, theirs)
@@ -36,18 +36,21 @@ def corpus_metrics(
 
 
 class Bleu:
-    """`corpus_metrics`' BLEU against references that are prepared once."""
+    """`corpus_metrics`' BLEU against one or more lists of references, which are prepared once."""
 
-    def __init__(self, references: Sequence[str]) -> None:
-        lines = _composed(references)
+    def __init__(self, *references: Sequence[str], tokenize: str | None = None) -> None:
+        lists = list(map(composed, references))
         # `force` silences a warning about output that looks tokenised.
-        self._metric = BLEU(tokenize=choose_tokenizer(lines), references=[lines], force=True)
+        self._metric = BLEU(
+            tokenize=choose_tokenizer(lists[0], tokenize), references=lists, force=True
+        )
+        self.signature = str(self._metric.get_signature())
 
     def score(self, hypotheses: Sequence[str]) -> float:
-        return float(self._metric.corpus_score(_composed(hypotheses), None).score)
+        return float(self._metric.corpus_score(composed(hypotheses), None).score)
 
 
-def _composed(lines: Sequence[str]) -> list[str]:
+def composed(lines: Sequence[str]) -> list[str]:
     return [unicodedata.normalize("NFC", line) for line in lines]
 
 

@@ -22,7 +22,7 @@ ROWS = [
     "translator language_model network frozen",
     "loaded translation",
     "stored alignment",
-    "text xlm.description cuda decoding metrics extras",
+    "text xlm.description cuda decoding metrics extras skipping",
     "errors atomic _native",
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row.split()}

@@ -1,13 +1,11 @@
 """BLEU on any subset of a test set, with intervals, from each sentence's n-gram counts."""
 
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from sacrebleu.metrics.bleu import BLEU
 
-from fastnmt.metrics import choose_tokenizer
+from fastnmt.metrics import Bleu, composed
 
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
@@ -17,24 +15,15 @@ RESAMPLES = 1000
 _BLOCK = 2048  # Sentences in one product, which keeps its memory small.
 
 
-class Scorer:
-    """sacreBLEU's counts against one or more references, for text in NFC as `evaluate` has it."""
+class Scorer(Bleu):
+    """Also gives the counts from which `bleu` rates any subset."""
 
     def __init__(self, references: Sequence[Sequence[str]], tokenize: str | None = None) -> None:
-        lines = [_composed(one) for one in references]
-        # `force` silences a warning about output that looks tokenised.
-        self._metric = BLEU(
-            tokenize=choose_tokenizer(lines[0], tokenize), references=lines, force=True
-        )
-        self.signature = str(self._metric.get_signature())
+        super().__init__(*references, tokenize=tokenize)
 
     def counts(self, hypotheses: Sequence[str]) -> Counts:
         """A row for each sentence. sacreBLEU's own significance tests get them in the same way."""
-        return np.array(self._metric._extract_corpus_statistics(_composed(hypotheses), None))
-
-
-def _composed(lines: Sequence[str]) -> list[str]:
-    return [unicodedata.normalize("NFC", line) for line in lines]
+        return np.array(self._metric._extract_corpus_statistics(composed(hypotheses), None))
 
 
 def bleu(sums: Counts | Floats) -> Floats:

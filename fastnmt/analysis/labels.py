@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
+from fastnmt.alignment import is_letter
 from fastnmt.analysis.figures import shorten
 from fastnmt.text.base import SPACE, Tokenizer
 
@@ -33,17 +34,11 @@ def label_tokens(tokens: Sequence[str], unknown: Sequence[int] = ()) -> list[str
     for place, token in enumerate(tokens):
         label = token.replace(SPACE, " ").strip() or ("␣" if token else "·")
         label = shorten(re.sub("[\0-\x1f\x7f-\x9f]", "\ufffd", label))
-        if place and _is_letter(tokens[place - 1][-1:]) and _is_letter(token[:1]):
+        if place and is_letter(tokens[place - 1][-1:]) and is_letter(token[:1]):
             # The mark puts the hyphen on the side where an Arabic or Hebrew word starts.
             label = "\u200f" * (unicodedata.bidirectional(token[0]) in ("R", "AL")) + f"-{label}"
         labels.append(label + "*" * (place in unknown))
     return labels
-
-
-def _is_letter(character: str) -> bool:
-    """Of a script that puts spaces between words."""
-    is_part = bool(character) and unicodedata.category(character)[0] in "LMN"
-    return is_part and unicodedata.east_asian_width(character) not in ("W", "F")
 
 
 def label_columns(axes: Axes, labels: Sequence[str], *, above: bool) -> None:

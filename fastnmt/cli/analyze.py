@@ -1,6 +1,5 @@
 """`fastnmt analyze`."""
 
-import importlib.util
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,13 +9,14 @@ from typing import Annotated, Any
 
 import typer
 
+from fastnmt.analysis.names import name_paths
 from fastnmt.cli import options
 from fastnmt.cli.batches import skipping_long
-from fastnmt.cli.console import progress_bar, refuse_overwriting, report, writing
+from fastnmt.cli.console import counted, progress_bar, refuse_overwriting, report, writing
 from fastnmt.decoding import STOPPED_EARLY
 from fastnmt.errors import InputError, TooLongError
-from fastnmt.extras import install_command
-from fastnmt.stored import BUILT_IN, BUILT_IN_NAME, MODEL_NAME, locate, require_recurrent
+from fastnmt.extras import require
+from fastnmt.stored import BUILT_IN, locate, require_recurrent
 from fastnmt.text.corpus import Corpus, check_aligned, read_lines, read_pairs
 from fastnmt.translation import Translation
 from fastnmt.translator import Translator
@@ -82,7 +82,7 @@ def quality(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Write a page of BLEU against length and unknown words, with examples."""
-    _require("matplotlib", "sacrebleu")
+    require("analysis", "matplotlib", "sacrebleu")
     from fastnmt.analysis.page import NUMBERS, PAGE, check_folder, refuse_others_files
     from fastnmt.analysis.quality import Benchmark, System
     from fastnmt.analysis.quality_page import FIGURES, explain_unknown, quality_page
@@ -190,15 +190,9 @@ def attention(
     report(f"wrote {output}")
 
 
-def _require(*modules: str) -> None:
-    for module in modules:
-        if not importlib.util.find_spec(module):
-            raise InputError(f"this needs {module}: {install_command('analysis')}")
-
-
 def _check_picture(output: Path, model: Path | None) -> Path:
     """The model's file."""
-    _require("matplotlib")
+    require("analysis", "matplotlib")
     from fastnmt.analysis.figures import image_format
 
     image_format(output)
@@ -255,10 +249,7 @@ def _training_text(
 
     def read(corpus: Corpus, column: int) -> Iterator[str]:
         with progress_bar("Reading the training text", None) as show:
-            for done, row in enumerate(corpus):
-                if not done % 4096:
-                    show(done)
-                yield row[column]
+            yield from (row[column] for row in counted(corpus, show))
 
     if pairs:
         corpus = Corpus(pairs, tabs=True, encoding=encoding)
@@ -285,30 +276,9 @@ def _translate(
 
 
 def _name_systems(paths: Sequence[Path], given: list[str] | None) -> list[str]:
-    """By default, the least of each path that tells it from the others."""
-    if given:
-        if len(given) != len(paths) or len(set(given)) < len(given):
-            raise InputError(
-                f"give --name once for each of the {len(paths)} systems, all different"
-            )
-        names = given
-    else:
-        parts = [_name_parts(path) for path in paths]
-        names = []
-        for mine in parts:
-            others = [other for other in parts if other != mine]
-            ends = (mine[-count:] for count in range(1, len(mine) + 1))
-            end = next((e for e in ends if all(o[-len(e) :] != e for o in others)), mine)
-            names.append(str(Path(*end)))
-        names = [n if names.count(n) == 1 else f"{n} ({i})" for i, n in enumerate(names, 1)]
-    return [name.encode(errors="replace").decode() for name in names]
-
-
-def _name_parts(path: Path) -> tuple[str, ...]:
-    if path == BUILT_IN:
-        return (BUILT_IN_NAME,)
-    *folders, name = path.absolute().parts
-    return tuple(folders) if name == MODEL_NAME else (*folders, name.removesuffix(".safetensors"))
+    if given and (len(given) != len(paths) or len(set(given)) < len(given)):
+        raise InputError(f"give --name once for each of the {len(paths)} systems, all different")
+    return [name.encode(errors="replace").decode() for name in given or name_paths(paths)]
 
 
 def _as_file_name(name: str) -> str:

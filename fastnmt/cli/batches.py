@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from fastnmt.cli.console import report
-from fastnmt.errors import TooLongError
+from fastnmt.skipping import skip_long
 
 T = TypeVar("T")
 
@@ -58,14 +58,9 @@ class Waiting:
 def skipping_long(
     work: Callable[[Sequence[int]], Sequence[T]], line_numbers: Sequence[int]
 ) -> list[T | None]:
-    """Call `work` on the indices of sentences. All of a line's get None if one is too long."""
-    kept: Sequence[int] = range(len(line_numbers))
-    while True:
-        try:
-            results = dict(zip(kept, work(kept), strict=True))
-            return [results.get(index) for index in range(len(line_numbers))]
-        except TooLongError as error:
-            refused = {line_numbers[kept[i]] for i in error.indices}
-            for number in sorted(refused):
-                report(f"error: line {number}: a sentence {error.reason}; the line was skipped")
-            kept = [index for index in kept if line_numbers[index] not in refused]
+    """`skip_long`, with a message for each line that is skipped."""
+
+    def on_skip(number: int, reason: str) -> None:
+        report(f"error: line {number}: a sentence {reason}; the line was skipped")
+
+    return skip_long(work, line_numbers, on_skip)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from fastnmt.atomic import replacing
 from fastnmt.errors import InputError
@@ -16,6 +16,8 @@ from fastnmt.text.corpus import is_gzip
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+T = TypeVar("T")
 
 _PATIENCE = 0.5  # Seconds of work before a progress bar appears.
 _FIRST_REMINDER = 5.0
@@ -86,6 +88,14 @@ def progress_bar(
     finally:
         if bar:
             bar.stop()
+
+
+def counted(items: Iterable[T], show: Callable[[float], None]) -> Iterator[T]:
+    """The items. Now and then, `show` is told how many have passed."""
+    for done, item in enumerate(items):
+        if not done % 1000:
+            show(done)
+        yield item
 
 
 def _start_bar(label: str, total: float | None) -> "Progress":

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from fastnmt.cli import options
-from fastnmt.cli.console import progress_bar, report
+from fastnmt.cli.console import counted, progress_bar, report
+from fastnmt.cli.sitting import need_positive
 from fastnmt.errors import InputError
+from fastnmt.extras import require
 from fastnmt.stored import locate
 from fastnmt.text.corpus import read_lines
 
@@ -89,6 +91,7 @@ def probe(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Measure what each layer of a frozen model knows of parts of speech and morphology."""
+    require("analysis", "conllu", "torch", "matplotlib")
     from fastnmt.analysis.probing.treebank import read_treebank, with_sources
 
     sources = [path for path in (train_source, test_source, dev_source) if path]
@@ -98,8 +101,7 @@ def probe(
         raise InputError("give either files of sources or --source-comment, not both")
     if dev_source and not dev:
         raise InputError("--dev-source needs --dev")
-    if threads is not None and threads < 1:
-        raise InputError(f"--threads is {threads}; it must be at least 1")
+    need_positive(threads=threads)
 
     def read(path: Path, source: Path | None) -> "list[Sentence]":
         sentences = read_treebank(path, encoding, source_comment)
@@ -145,10 +147,7 @@ def probe(
 
 def _counted_lines(path: Path, encoding: str) -> Iterator[str]:
     with progress_bar("Counting words", None) as show:
-        for number, line in enumerate(read_lines(path, encoding)):
-            if not number % 1000:
-                show(number)
-            yield line
+        yield from counted(read_lines(path, encoding), show)
 
 
 def _print_summary(numbers: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from fastnmt.cli import options
-from fastnmt.cli.console import progress_bar, refuse_overwriting, report, writing
+from fastnmt.cli.console import counted, progress_bar, refuse_overwriting, report, writing
 from fastnmt.errors import InputError
 from fastnmt.rescoring import moses, reranking
 from fastnmt.rescoring.scoring import Rescorer
@@ -103,7 +103,7 @@ def rerank(
         return [one.entry.with_total(one.mixed(weight)) for one in ranked]
 
     with _bar("Reranking", output) as show:
-        entries = _counted(_read(moses.parse_n_best, input_path, encoding), show)
+        entries = counted(_read(moses.parse_n_best, input_path, encoding), show)
         sentences = reranking.Feature(name, length_penalty).sentences(entries)
         _write(map(lines, reranking.rerank(sentences, weight)), output)
 
@@ -131,7 +131,7 @@ def tune(
 
     references = read_aligned(reference, encoding)
     with progress_bar("Tuning", None) as show:
-        entries = _counted(_read(moses.parse_n_best, input_path, encoding), show)
+        entries = counted(_read(moses.parse_n_best, input_path, encoding), show)
         sentences = reranking.Feature(name, length_penalty).sentences(entries)
         tuned = tuning.tune(sentences, references, tokenize, moses.unescape if unescape else str)
     report(
@@ -153,15 +153,6 @@ def _read(
         raise InputError(f"{name} holds no entries")
     yield first
     yield from entries
-
-
-def _counted(
-    entries: Iterable[moses.Entry], show: Callable[[float], None]
-) -> Iterator[moses.Entry]:
-    for done, entry in enumerate(entries):
-        if done % 1000 == 0:
-            show(done)
-        yield entry
 
 
 def _bar(label: str, output: Path | None) -> AbstractContextManager[Callable[[float], None]]:

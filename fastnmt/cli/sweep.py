@@ -8,7 +8,7 @@ import typer
 
 from fastnmt.cli import options
 from fastnmt.cli.console import progress_bar, report
-from fastnmt.cli.sitting import INTERRUPTED, require_training
+from fastnmt.cli.sitting import INTERRUPTED, need_positive, require_training
 from fastnmt.cli.train import open_corpus
 from fastnmt.errors import InputError
 from fastnmt.text.corpus import Corpus
@@ -50,8 +50,7 @@ def sweep(
     as_json: options.Json = False,
 ) -> None:
     """Vary one setting at a time over several seeds. The same command resumes a stopped sweep."""
-    if threads is not None and threads < 1:
-        raise InputError(f"--threads is {threads}; it must be above 0")
+    need_positive(threads=threads)
     require_training()
 
     from fastnmt.sweep.plan import read_plan

@@ -1,11 +1,12 @@
 """Adding log p(target | source) to each line of a stream."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from fastnmt.errors import InputError, TooLongError
+from fastnmt.errors import InputError
 from fastnmt.rescoring.moses import FEATURE, Entry, check_name, unescape
+from fastnmt.skipping import skip_long
 from fastnmt.translator import Translator
 
 TOO_LONG = -100_000.0  # Every line needs a score, and this one loses to any that was computed.
@@ -62,28 +63,25 @@ class Rescorer:
 
     def _score(self, batch: list[_Pair]) -> Iterator[tuple[Entry, float]]:
         plain = unescape if self.unescape else str
-        kept = list(range(len(batch)))
-        while True:
-            try:
-                scores = self.translator.score(
-                    [plain(batch[i][0]) for i in kept],
-                    [plain(batch[i][1].text) for i in kept],
-                    progress=lambda done: self.progress(self._done + done),
-                )
-                break
-            except TooLongError as error:
-                refused = {kept[i] for i in error.indices}
-                for i in sorted(refused):
-                    place = batch[i][1].place
-                    self.report(
-                        f"error: {place}: a sentence {error.reason}; it gets the lowest score"
-                    )
-                self.too_long += len(refused)
-                kept = [i for i in kept if i not in refused]
+
+        def work(kept: Sequence[int]) -> list[float]:
+            return self.translator.score(
+                [plain(batch[i][0]) for i in kept],
+                [plain(batch[i][1].text) for i in kept],
+                progress=lambda done: self.progress(self._done + done),
+            )
+
+        def on_skip(i: int, reason: str) -> None:
+            self.report(
+                f"error: {batch[i][1].place}: a sentence {reason}; it gets the lowest score"
+            )
+            self.too_long += 1
+
+        scores = skip_long(work, range(len(batch)), on_skip)
         self._done += len(batch)
         self.progress(self._done)
-        found = dict(zip(kept, scores, strict=True))
-        return ((entry, found.get(i, TOO_LONG)) for i, (_, entry) in enumerate(batch))
+        pairs = zip(batch, scores, strict=True)
+        return ((entry, TOO_LONG if score is None else score) for (_, entry), score in pairs)
 
 
 def _batches(pairs: Iterable[_Pair]) -> Iterator[list[_Pair]]:

@@ -86,6 +86,7 @@ def test_train_export_info_translate(run, tmp_path):
         ("torch", "train --pairs a -o b", "train"),
         ("yaml", "convert marian a --vocab b -o c", "torch"),
         ("sacrebleu", "evaluate --pairs a", "evaluate"),
+        ("matplotlib", "probe --train a --test b -o c", "analysis"),
     ],
 )
 def test_a_missing_extra_is_named(tmp_path, module, line, extra):

@@ -20,11 +20,6 @@ from tests.streaming.test_values import ACTIVATIONS, CHAINS
 from tests.support import teacher_forcing
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def linear(arm, x, matrix, bias, scales=None, activation="none", counts=None):
     """The product of the first rows of x, for each of `counts`."""
     weights = (matrix, "") if scales is None else ("", matrix)

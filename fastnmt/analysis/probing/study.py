@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastnmt import _native
+from fastnmt.analysis.names import name_paths
 from fastnmt.analysis.probing import frequency
 from fastnmt.analysis.probing.classifier import Recipe, fit, standardize
 from fastnmt.analysis.probing.labels import Labels, Parts, words_of
@@ -32,7 +33,7 @@ from fastnmt.errors import InputError
 from fastnmt.export.pytorch import load_model
 from fastnmt.loaded import Reader
 from fastnmt.models import Seq2Seq
-from fastnmt.stored import BUILT_IN, BUILT_IN_NAME, MODEL_NAME, ModelPath, locate, open_model
+from fastnmt.stored import BUILT_IN, BUILT_IN_NAME, ModelPath, locate, open_model
 from fastnmt.text.tokenizer import read_tokenizers
 
 __all__ = ["Probe", "Recipe", "Study", "Subject", "View"]
@@ -176,18 +177,10 @@ def _check(view: View, recipe: Recipe) -> None:
 
 
 def _names(models: Sequence[ModelPath]) -> list[str]:
-    """The shortest ends of their paths that tell the models apart."""
-    paths = [
-        Path(BUILT_IN_NAME if path == BUILT_IN else os.path.abspath(path))
-        for path in map(locate, models)
-    ]
+    paths = [Path(os.path.abspath(locate(model))) for model in models]
     if twice := next((path for i, path in enumerate(paths) if path in paths[:i]), None):
-        raise InputError(f"{twice} is given twice")
-    parts = [(p.parent if p.name == MODEL_NAME else p.with_suffix("")).parts for p in paths]
-    for depth in range(1, max(map(len, parts))):
-        if len(set(names := ["/".join(own[-depth:]) for own in parts])) == len(names):
-            return names
-    return [str(path) for path in paths]
+        raise InputError(f"{BUILT_IN_NAME if twice == BUILT_IN else twice} is given twice")
+    return name_paths(paths)
 
 
 def _subject(name: str, model: ModelPath, view: View, wanted: Sequence[str]) -> Subject:
