@@ -18,8 +18,8 @@ class Translator(Loaded):
     """A loaded model. Threads may share one, and on the CPU it keeps working after a fork.
 
     Args:
-        model: a model file or a training run's folder; None is the built-in English-French model.
-            A list of them is an ensemble.
+        model: a model file or a training run's folder; None or "built-in" is the built-in
+            English-French model. A list of them is an ensemble.
         device: "cpu", "cuda" or "cuda:N".
         precision: "fp32" or "int8", where None is as stored; on a GPU, "fp32" (for None too),
             "fp16" or "bf16".

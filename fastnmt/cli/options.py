@@ -17,7 +17,7 @@ Model = Annotated[
     typer.Option(
         "--model",
         "-m",
-        help="A model file or a training run's folder.",
+        help="A model file, a training run's folder, or: built-in.",
         show_default="built-in English-French",
     ),
 ]
@@ -26,7 +26,7 @@ Models = Annotated[
     typer.Option(
         "--model",
         "-m",
-        help="A model file or a training run's folder. Repeat it for an ensemble.",
+        help="A model file, a training run's folder, or: built-in. Repeat it for an ensemble.",
         show_default="built-in English-French",
     ),
 ]

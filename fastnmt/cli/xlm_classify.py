@@ -16,7 +16,8 @@ from fastnmt.cli import options, sitting
 from fastnmt.cli import xlm_options as own
 from fastnmt.cli.console import progress_bar, refuse_overwriting, writing
 from fastnmt.errors import InputError, TooLongError
-from fastnmt.stored import BUILT_IN, locate
+from fastnmt.stored import BUILT_IN, locate, open_model
+from fastnmt.xlm.description import describe
 from fastnmt.xlm.examples import Chained, Examples
 from fastnmt.xlm.names import as_pair, languages_of
 
@@ -149,7 +150,9 @@ def _read_ways(values: list[str], tested: list[str]) -> dict[str, tuple[str, Pat
 def _translate(path: Path, source: str, target: str, threads: int | None) -> Translate:
     from fastnmt.translator import Translator
 
-    translator = Translator(path, threads=threads)
+    with open_model(path) as file:  # A recurrent model's file may not name its languages.
+        way = {"source_language": source, "target_language": target} if describe(file) else {}
+    translator = Translator(path, threads=threads, **way)
     if translator.path == BUILT_IN and (source, target) != ("en", "fr"):
         raise InputError(f"the built-in model translates en-fr, and not {source}-{target}")
 

@@ -12,6 +12,7 @@ import torch
 
 import fastnmt
 from fastnmt import DeviceError, InputError, ModelError, TooLongError, Translator, _native, cli
+from fastnmt.cli import xlm_classify
 from fastnmt.export.model_file import ModelFile
 from fastnmt.export.pytorch import load_model
 from fastnmt.extras import install_command
@@ -216,6 +217,11 @@ def test_the_commands(command, english, tmp_path):
         "rescore n-best -m a --source-language en --source lines -i", tmp_path / "list"
     )
     assert float(out.split("NMT=")[1].split()[0]) == pytest.approx(float(scores[0]), abs=1e-3)
+
+
+def test_translate_test_takes_the_direction_that_it_names(folder, english):
+    translate = xlm_classify._translate(folder / "a", "en", "fr", 1)
+    assert translate(["a cat"]) == [english.translate("a cat").text]
 
 
 @pytest.mark.parametrize(
