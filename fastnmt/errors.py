@@ -5,6 +5,10 @@ class InputError(ValueError):
     """Text, a file or a setting cannot be used. The message names the cause."""
 
 
+class InputWarning(UserWarning):
+    """A file may not mean what it was taken to. The message says how it was read."""
+
+
 class ModelError(InputError):
     """A model cannot be loaded, exported or converted."""
 

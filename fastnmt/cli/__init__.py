@@ -1,5 +1,6 @@
 """The `fastnmt` command. Each command imports what it needs when it runs, to start quickly."""
 
+import warnings
 from typing import Annotated
 
 import typer
@@ -19,7 +20,7 @@ from fastnmt.cli import (
     xlm,
 )
 from fastnmt.cli.console import report
-from fastnmt.errors import InputError
+from fastnmt.errors import InputError, InputWarning
 from fastnmt.extras import install_command
 
 # The extra that installs each optional module.
@@ -65,6 +66,12 @@ def _root(
 
 
 def main() -> None:
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda message, category, *place, **more: (
+        f"fastnmt: warning: {message}\n"
+        if category is InputWarning
+        else usual(message, category, *place, **more)
+    )
     try:
         app(prog_name="fastnmt")
     except InputError as error:

@@ -17,7 +17,7 @@ from fastnmt.decoding import STOPPED_EARLY
 from fastnmt.errors import InputError, TooLongError
 from fastnmt.extras import require
 from fastnmt.stored import BUILT_IN, locate, require_recurrent
-from fastnmt.text.corpus import Corpus, check_aligned, read_lines, read_pairs
+from fastnmt.text.corpus import Corpus, align, read_lines, read_pairs
 from fastnmt.translation import Translation
 from fastnmt.translator import Translator
 
@@ -226,7 +226,7 @@ def _read_test_set(
     paths = dict.fromkeys(filter(None, [source, *(references or []), *hypotheses]))
     files = {path: list(read_lines(path, encoding)) for path in paths}
     sides = read_pairs(pairs, encoding) if pairs else [files[path] for path in paths][:1]
-    check_aligned([(pairs or next(iter(paths)), sides[0]), *files.items()])
+    align([*((pairs, side) for side in sides if pairs), *files.items()])
     more = [files[path] for path in references or []]
     wanted = [*sides[1:], *more]
     for path in hypotheses:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from fastnmt.atomic import replacing
 from fastnmt.errors import InputError
-from fastnmt.text.corpus import is_gzip
+from fastnmt.text.lines import is_gzip
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -13,7 +13,7 @@ from fastnmt.cli.batches import MOST_LINES, skipping_long
 from fastnmt.cli.console import progress_bar, refuse_overwriting, writing
 from fastnmt.cli.job import Job
 from fastnmt.errors import InputError
-from fastnmt.text.corpus import check_aligned, read_lines, read_pairs
+from fastnmt.text.corpus import align, read_lines, read_pairs
 
 
 def score(
@@ -98,10 +98,12 @@ def evaluate(
     paths = [path for path in (hypothesis, source, *(reference or [])) if path]
     files = {path: list(read_lines(path, encoding)) for path in paths}
     references = [files[path] for path in reference or []]
+    sides = []
     if pairs:
         files[pairs], targets = read_pairs(pairs, encoding)
         references.insert(0, targets)
-    check_aligned(files.items())
+        sides = [(pairs, targets)]
+    align([*files.items(), *sides])
     tokenize = choose_tokenizer(references[0], tokenize)
 
     lines = files[next(path for path in (hypothesis, source, pairs) if path)]

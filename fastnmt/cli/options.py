@@ -10,6 +10,7 @@ from fastnmt.decoding import Options
 from fastnmt.errors import InputError
 from fastnmt.text.corpus import read_aligned, read_lines, read_pairs
 from fastnmt.text.dictionary import read_word_pairs
+from fastnmt.text.normalization import normalize
 from fastnmt.translator import Translator
 
 Model = Annotated[
@@ -100,10 +101,11 @@ def decoding(context: typer.Context) -> Options:
 
 
 def _read_dictionary(path: Path, encoding: str) -> dict[str, str]:
-    """A word's first entry wins."""
+    """A word's first entry wins. It is also listed as our tokenizers spell it."""
     entries: dict[str, str] = {}
     for word, translation in read_word_pairs(path, encoding):
         entries.setdefault(word, translation)
+        entries.setdefault(normalize(word), translation)
     return entries
 
 

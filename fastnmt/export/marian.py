@@ -84,7 +84,7 @@ def _read_vocab(path: Path) -> Subwords:
     try:
         return Subwords(path.read_bytes())
     except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
+        raise ModelError(f"{path}: {error}; give the .spm file, not a word list") from None
 
 
 def _config(options: Options, source_size: int, target_size: int) -> ModelConfig:

@@ -144,7 +144,7 @@ def _strangers(entries: list[str], path: Path) -> set[str]:
     try:
         processor = load_processor(path.read_bytes())
     except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
+        raise ModelError(f"{path}: {error}; a word list needs no --vocab") from None
     pieces = set(processor.id_to_piece(list(range(processor.get_piece_size()))))
     return {
         entry

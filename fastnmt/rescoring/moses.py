@@ -89,6 +89,7 @@ def parse_n_best(lines: Iterable[str], file: object) -> Iterator[Entry]:
     """Lines are `id ||| text ||| features ||| total`, in order of id. Others may follow those."""
     last = 0
     for place, fields in _split(lines, file, 4, "id ||| text ||| features ||| total"):
+        fields[0] = fields[0].lstrip("\ufeff")  # Where lists were joined.
         source = fields[0].strip()
         if not (source.isascii() and source.isdecimal() and len(source) < 19):
             raise InputError(f"{place}: the id is {source[:40]!r}; expected a whole number from 0")
@@ -137,7 +138,7 @@ def _split(
         place, fields = f"{file}, line {number}", line.split(_BAR)
         if len(fields) >= least:
             yield place, fields
-        elif line.strip():
+        elif line.lstrip("\ufeff").strip():
             raise InputError(f"{place}: expected `{form}`, but found {line[:60]!r}")
 
 

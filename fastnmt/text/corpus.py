@@ -1,63 +1,36 @@
 """Text files, one sentence a line."""
 
-import gzip
-import io
 import os
-import re
-import zlib
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from itertools import zip_longest
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
 from pathlib import Path
 
-from fastnmt.errors import InputError
-
-# Undecodable bytes arrive as lone surrogates. NUL is what UTF-16 looks like when read as UTF-8.
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-
-
-def is_gzip(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() == ".gz"
+from fastnmt.errors import InputError, InputWarning
+from fastnmt.text.lines import decode_lines
+from fastnmt.text.quoting import Quotes, judge_quotes
+from fastnmt.text.table import CSV_HINT, Table
 
 
 def read_lines(
     path: Path | None, encoding: str = "utf-8", inner_marks: bool = False
 ) -> Iterator[str]:
-    """Yield the lines of a file (gzip if named *.gz), or of standard input for None.
+    """`decode_lines`, with a warning if the file is plainly a spreadsheet's column.
 
-    Only a line feed ends a line. A byte order mark and the CR of a CRLF are dropped. With
-    `inner_marks`, a mark that starts any line but the first is kept.
+    Its quote marks stay, so that a file gives what standard input does.
     """
-    name = path or "standard input"
-    number = 0
-
-    def not_text(line: int) -> InputError:
-        return InputError(
-            f"{name}, line {line}: not {encoding} text. Name the file's encoding with --encoding, "
-            "such as --encoding latin-1 or --encoding utf-16"
-        )
-
-    opener = gzip.open if is_gzip(path) else open
-    try:
-        with (
-            opener(path, "rb") if path else open(0, "rb", closefd=False) as raw,
-            io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline="\n") as file,
-        ):
-            for number, line in enumerate(file, 1):
-                if _NOT_TEXT.search(line):
-                    raise not_text(number)
-                if number == 1 and "\r" in line[:-1] and line[-1] != "\n":
-                    raise InputError(
-                        f"{name} has carriage returns and no line feed, so it may be one line or "
-                        "many; save it with Unix or Windows line endings"
-                    )
-                mark = "" if inner_marks and number > 1 else "\ufeff"
-                yield line.removeprefix(mark).removesuffix("\n").removesuffix("\r")
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is not a known text encoding") from None
-    except UnicodeError:
-        raise not_text(number + 1) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{name} is not a whole gzip file: {error}") from None
+    may_be_sheet = path is not None and path.is_file()
+    for number, line in enumerate(decode_lines(path, encoding, inner_marks), 1):
+        if may_be_sheet and line.startswith('"'):
+            may_be_sheet = False
+            if judge_quotes(decode_lines(path, encoding)) is Quotes.WRAPPING:
+                warnings.warn(
+                    f"{path}, line {number}: quote marks are read as text, but these look like a "
+                    "spreadsheet's; if so, paste the column into a text editor, or use --pairs",
+                    InputWarning,
+                    stacklevel=1,
+                )
+        yield line
 
 
 def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[str]]:
@@ -68,36 +41,60 @@ def read_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> list[list[st
 def stream_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
     """Yield a line of each file at a time. Raises at the end if their lengths differ."""
     files = [read_lines(path, encoding) for path in paths]
+    last: tuple[str, ...] = ()  # The latest row that is not blank.
     for done, row in enumerate(zip_longest(*files)):
         if None in row:
-            counts = (
-                done + (line is not None) + sum(1 for _ in rest)
+            rests = (
+                chain([line] * (line is not None), rest)
                 for line, rest in zip(row, files, strict=True)
             )
-            check_aligned(zip(paths, map(range, counts), strict=True))
+            counts = [count_filled(rest) for rest in rests]
+            if any(filled for _, filled in counts) or not all(map(str.strip, last)):
+                _refuse_unequal(paths, [done + count for count, _ in counts])
+            return
+        if any(map(str.strip, row)):
+            last = row
         yield row
 
 
-def check_aligned(files: Iterable[tuple[Path, Sized]]) -> None:
-    (first, wanted), *others = ((path, len(lines)) for path, lines in files)
-    for path, count in others:
-        if count != wanted:
+def align(files: Sequence[tuple[Path, list[str]]]) -> None:
+    """Cut surplus blank lines from the ends of the lists, and refuse any other difference."""
+    counts = [len(lines) for _, lines in files]
+    if len(set(counts)) > 1 and len({count_filled(lines)[1] for _, lines in files}) > 1:
+        _refuse_unequal([path for path, _ in files], counts)
+    for _, lines in files:
+        del lines[min(counts) :]
+
+
+def count_filled(lines: Iterable[str]) -> tuple[int, int]:
+    """Their number, and that of the last one that is not blank."""
+    count = filled = 0
+    for count, line in enumerate(lines, 1):
+        filled = count if line.strip() else filled
+    return count, filled
+
+
+def _refuse_unequal(paths: Sequence[Path], counts: Sequence[int]) -> None:
+    for path, count in zip(paths, counts, strict=True):
+        if count != counts[0]:
             raise InputError(
-                f"{first} has {wanted:,} lines but {path} has {count:,}; "
+                f"{paths[0]} has {counts[0]:,} lines but {path} has {count:,}; "
                 "they must match line for line"
             )
 
 
 def read_pairs(path: Path, encoding: str = "utf-8") -> list[list[str]]:
-    """The first two columns of a tab-separated file. A blank line is an empty pair."""
+    """The first two columns of a `Table`. A blank row is an empty pair."""
     return _columns(stream_pairs(path, encoding), 2)
 
 
 def stream_pairs(path: Path, encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if line.strip() and "\t" not in line:
-            raise InputError(f"{path}, line {number}: no tab between the source and the target")
-        yield tuple(f"{line}\t".split("\t", 2)[:2])
+    for row in Table(path, encoding):
+        if len(row.cells) < 2 and not row.is_blank:
+            raise InputError(
+                f"{path}, line {row.number}: no tab between the source and the target. {CSV_HINT}"
+            )
+        yield (*row.cells, "", "")[:2]
 
 
 def _columns(rows: Iterable[tuple[str, ...]], count: int) -> list[list[str]]:

@@ -1,17 +1,27 @@
 """Settings as people give them (`KEY=VALUE`, TOML or Python values) to dataclass fields."""
 
-import codecs
 import difflib
 import math
+import re
 import tomllib
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from fastnmt.errors import InputError
+from fastnmt.text.lines import decode_lines
 
 _OPTIONS = ("minutes", "device", "threads", "init_from", "source", "target", "pairs", "output")
+_BACKSLASH = "write a path with / or in 'single quotes', since \\ starts an escape in double ones"
+# Likely causes of a TOML error, by what its line holds.
+_CAUSES = {
+    "[\u2018\u2019\u201c-\u201e\u00ab\u00bb]": 'write straight quotes ("), not curly ones',
+    r'"[^"]*\\': _BACKSLASH,
+    r"=\s*-?\d+,\d": "write a decimal point, not a comma",
+    r"[^\S \t]": "write plain spaces, not no-break ones",
+    r"=\s*(?!true|false)[^\W\d]": 'put text in "quotes"',
+}
 
 
 def read_changes(changes: Iterable[str]) -> dict[str, Any]:
@@ -25,13 +35,26 @@ def read_changes(changes: Iterable[str]) -> dict[str, Any]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    data = path.read_bytes()
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = list(decode_lines(path))
     try:
-        # Another code page can only matter in comments and names, since every setting is ASCII.
-        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"))
+        document = tomllib.loads("\n".join([*lines, ""]))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        found = re.search(r"at line (\d+)", str(error))
+        line = lines[int(found[1]) - 1] if found else ""
+        causes = (f"; {remedy}" for sign, remedy in _CAUSES.items() if re.search(sign, line[:500]))
+        raise InputError(f"{path} is not valid TOML: {error}{next(causes, '')}") from None
+    for key, text in _strings("", document):
+        if re.search("[\b\t\n\f\r]", text):  # "data\train.en" is valid, and holds a tab.
+            raise InputError(f"{path}: {key} is {text!r}, with a control character; {_BACKSLASH}")
+    return document
+
+
+def _strings(key: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, dict):
+        for name, entry in value.items():
+            yield from _strings(name, entry)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -72,7 +95,8 @@ def _parse(key: str, text: str, kind: Any) -> Any:
                 return number
         except ValueError:
             pass
-        raise InputError(f"{key}={text}: expected {'an integer' if kind is int else 'a number'}")
+        wanted = "an integer" if kind is int else "a number"
+        raise InputError(f"{key}={text}: expected {wanted}{', without a comma' * (',' in text)}")
     choices = {str(choice).lower(): choice for choice in typing.get_args(kind) or (True, False)}
     if text.lower() not in choices:
         raise InputError(f"{key}={text}: expected one of {', '.join(choices)}")

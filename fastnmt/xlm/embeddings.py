@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastnmt.errors import InputError
 from fastnmt.stored import ModelPath
 from fastnmt.text.base import SPACE
-from fastnmt.text.corpus import read_lines
+from fastnmt.text.table import CSV_HINT, Table
 from fastnmt.text.tokenizer import Tokenizer
 from fastnmt.xlm.files import load_model
 from fastnmt.xlm.models import EncoderDecoder, Model
@@ -62,17 +62,20 @@ class WordVectors:
 def read_similarities(path: Path, encoding: str = "utf-8") -> list[Judged]:
     """Two words and a score on each line that is not blank, between tabs or else spaces."""
     rows = []
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.strip():
+    for row in Table(path, encoding, columns=3):
+        if row.is_blank:
             continue
         try:
-            first, second, score = map(
-                str.strip, line.strip().split("\t" if "\t" in line else None)
-            )
+            cells = row.trimmed()
+            first, second, score = cells if len(cells) > 1 else cells[0].split()
+            score = score.replace(",", ".")  # No scale of similarity runs to thousands.
             if not (first and second and math.isfinite(float(score))):
                 raise ValueError
         except ValueError:
-            raise InputError(f"{path}, line {number}: expected two words and a number") from None
+            raise InputError(
+                f"{path}, line {row.number}: expected two words and a number, but found "
+                f"{' '.join(cells)[:60]!r}. {CSV_HINT}"
+            ) from None
         rows.append((first, second, float(score)))
     return rows
 

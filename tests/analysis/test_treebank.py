@@ -62,7 +62,7 @@ def test_crlf_a_bom_gzip_and_no_last_newline_change_nothing(tmp_path):
     ("lines", "complaint"),
     [
         ([line(2, "b").rpartition("\t")[0]], "line 4: .* 10 columns .* has 9"),
-        ([line(2, "b") + "\t"], "line 4: .* has 11"),
+        ([line(2, "b") + "\t_"], "line 4: .* has 11"),
         ([line(2, "b").replace("\t", "  ")], "line 4: .* has 1:"),
         ([line(2, "")], "line 4: the FORM column is empty"),
         ([line("two", "b")], "line 4: 'two' is not a valid ID"),

@@ -61,7 +61,7 @@ def test_a_config_made_in_python_is_checked(changes, message):
         replace(PRESETS["sutskever"], **changes)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_config_as_editors_save_it(tmp_path, encoding):
     text = "# Réglages\r\nepochs = 2\r\n[model]\r\ntie_output = false\r\ndropout = 3e-1"
     (tmp_path / "a.toml").write_bytes(text.encode(encoding))

@@ -18,13 +18,18 @@ from conllu.parser import (
 )
 
 from fastnmt.errors import InputError
-from fastnmt.text.corpus import is_gzip, read_lines
+from fastnmt.text.corpus import count_filled, read_lines
+from fastnmt.text.lines import suffix_of
+from fastnmt.text.quoting import Row
+from fastnmt.text.table import Table
 
 TASKS = {"pos": "part of speech", "morphology": "morphology", "xpos": "XPOS"}
 """With their titles. Any other task is the name of one feature, such as Case."""
 
 _BLANK = "_"
 _FEATURES = re.compile(r"[^=|]+=[^=|]+(\|[^=|]+=[^=|]+)*")
+# What a spreadsheet makes of the range 1-2.
+_DATE = re.compile(r"\d+[-. ]+[^\W\d]+\.?|[^\W\d]+[-. ]+\d+|\d+([-/.])\d+\1\d+")
 
 
 class Word(NamedTuple):
@@ -69,12 +74,12 @@ def read_treebank(
     """Its syntactic words. A sentence's `source` is the comment of the name given."""
     sentences = []
     for block in _blocks(path, encoding):
-        reader = _Reader(Sentence(path, block[0][0]), source_comment)
-        for number, line in block:
+        reader = _Reader(Sentence(path, block[0].number), source_comment)
+        for row in block:
             try:
-                reader.read(line, number)
+                reader.read(row)
             except (ParseException, ValueError) as error:
-                raise InputError(f"{path}, line {number}: {error!s:.200}") from None
+                raise InputError(f"{path}, line {row.number}: {error!s:.200}") from None
         if reader.finish().words:
             sentences.append(reader.sentence)
     if not sentences:
@@ -86,11 +91,13 @@ def with_sources(
     sentences: Sequence[Sentence], path: Path, encoding: str = "utf-8"
 ) -> list[Sentence]:
     """`path` is a parallel treebank if it is named *.conllu, and otherwise has one a line."""
-    if (path.with_suffix("") if is_gzip(path) else path).suffix.lower() == ".conllu":
+    if suffix_of(path) == ".conllu":
         parallel = read_treebank(path, encoding)
         sources = [one.written or one.text for one in parallel]
     else:
         parallel, sources = [], list(read_lines(path, encoding))
+        if count_filled(sources)[1] == len(sentences):
+            del sources[len(sentences) :]
     if len(sources) != len(sentences):
         raise InputError(
             f"{sentences[0].path} has {len(sentences):,} sentences but {path} has "
@@ -106,12 +113,12 @@ def with_sources(
     return [replace(one, source=text) for one, text in zip(sentences, sources, strict=True)]
 
 
-def _blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, str]]]:
-    """Runs of numbered lines between blank ones."""
-    block: list[tuple[int, str]] = []
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if line.strip():
-            block.append((number, line))
+def _blocks(path: Path, encoding: str) -> Iterator[list[Row]]:
+    """Runs of rows between blank ones."""
+    block: list[Row] = []
+    for row in Table(path, encoding, len(DEFAULT_FIELDS)):
+        if not row.is_blank:
+            block.append(row)
         elif block:
             yield block
             block = []
@@ -141,7 +148,8 @@ class _Reader:
         self.sentence, self._source_comment = sentence, source_comment
         self._range: _Range | None = None
 
-    def read(self, line: str, number: int) -> None:
+    def read(self, row: Row) -> None:
+        line = "\t".join(row.cells).rstrip("\t ")
         if line.startswith("#"):
             for key, value in parse_comment_line(line):
                 if key == "sent_id":
@@ -152,6 +160,7 @@ class _Reader:
                     self.sentence.source = value
             return
         columns = line.split("\t")
+        columns += [""] * (min(len(row.cells), len(DEFAULT_FIELDS)) - len(columns))
         if len(columns) != len(DEFAULT_FIELDS):
             raise ValueError(
                 f"a CoNLL-U line has {len(DEFAULT_FIELDS)} columns between tabs, but this has "
@@ -161,6 +170,10 @@ class _Reader:
             name = DEFAULT_FIELDS[columns.index("")].upper()
             raise ValueError(f"the {name} column is empty; write _ for no value")
         written, form, _, upos, xpos, features, head, _, _, misc = columns
+        if _DATE.fullmatch(written):
+            raise ValueError(
+                f"the ID {written!r} is a date; have the spreadsheet import every column as text"
+            )
         words, place = self.sentence.words, parse_id_value(written)
         is_spaced = "SpaceAfter=No" not in misc.split("|")
         if isinstance(place, tuple) and place[1] == ".":  # An empty node is not in the text.
@@ -171,7 +184,7 @@ class _Reader:
         if isinstance(place, tuple):
             if self._range:
                 raise ValueError(f"the range {written} overlaps the one before")
-            self._range = _Range(place[0], place[2], form, is_spaced, number)
+            self._range = _Range(place[0], place[2], form, is_spaced, row.number)
             return
         try:
             parse_int_value(head)
