@@ -9,7 +9,8 @@ from fastnmt.benchmark import layers, timing
 from fastnmt.cli import main
 from fastnmt.extras import install_command
 from tests.benchmark import mock_gpu
-from tests.support import run_python
+from tests.docs.pages import blocks
+from tests.support import ROOT, run_python
 from tests.text_models import save_text_model
 
 TINY = "--batch 3 --time 4 --input 5 --hidden 7 --threads 1 --rounds 1"
@@ -69,6 +70,13 @@ def run(monkeypatch, capsys, tmp_path):
 
 def svg_texts(path):
     return ["".join(text.itertext()) for text in ElementTree.parse(path).findall(".//{*}text")]
+
+
+def test_the_manuals_kernel_agrees(run, tmp_path):
+    [block] = (one for one in blocks(ROOT / "docs/benchmarking.md") if one.language == "python")
+    (tmp_path / "manual.py").write_text(block.text)
+    facts = json.loads(run(f"layer {TINY} --only torch --against manual.py:gru --json").out)
+    assert [result["agrees"] for result in facts["shapes"][0]["results"]] == [True, True]
 
 
 def test_layer(run):
