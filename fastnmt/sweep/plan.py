@@ -29,7 +29,7 @@ _IN_DATA = "belongs under [data]"
 _NOT_SETTINGS = dict.fromkeys(DATA_KEYS, _IN_DATA) | {
     "seed": "is set by `seeds`, at the top of the file",
     "seeds": "belongs at the top of the file, before any table",
-    "minutes": "would make results depend on the machine's load; set epochs",
+    "minutes": "would make results depend on the machine's load; set epochs or updates",
     "init_from": "is not for sweeps, whose runs start afresh",
 }
 
