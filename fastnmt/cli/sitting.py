@@ -172,6 +172,10 @@ def _lines(counts: dict[str, Any]) -> str:
     parts = []
     if "pairs" in counts:
         parts.append(f"{counts['pairs']:,} lines (skipped: {spell_counts(counts['skipped'])})")
+    if counts.get("held_out", 0) not in (0, counts.get("valid_pairs")):
+        parts.append(f"{counts['held_out']:,} held out")
+    if counts.get("also_valid"):
+        parts.append(f"of which {counts['also_valid']:,} are in the validation text too")
     if "valid_pairs" in counts:
         skipped = {why: count for why, count in counts["valid_skipped"].items() if count}
         note = f" (skipped: {spell_counts(skipped)})" if skipped else ""

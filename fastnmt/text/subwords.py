@@ -17,6 +17,8 @@ from fastnmt.text.subword_checks import NOT_SENTENCEPIECE, check_growth
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_BYTES = 256
+
 CONTROL_BYTES = [f"<0x{byte:02X}>" for byte in range(0x20)]
 """The pieces that decode to control characters, such as a line break."""
 
@@ -128,9 +130,10 @@ def learn_subwords(lines: Iterable[str], size: int, model_type: str) -> Subwords
     except (RuntimeError, ValueError) as error:
         if "empty()" in str(error) or "all_chars_count" in str(error):
             raise InputError("there is no text to learn a vocabulary from") from None
-        if "required_chars" not in str(error) and "vocab_size" not in str(error):
+        if size > _BYTES and "required_chars" not in str(error) and "vocab_size" not in str(error):
             raise
         raise InputError(
-            f"vocab_size={size} cannot hold the text's characters and the 256 bytes; raise it"
+            f"a vocabulary of {size} tokens cannot hold the text's characters and the {_BYTES} "
+            "bytes; make it larger"
         ) from None
     return Subwords(model.getvalue())

@@ -56,19 +56,24 @@ class Encoder:
         text: Iterable[TextRow],
         survey: Survey,
         most_ratio: float,
-        held: Sequence[Iterable[str]],
+        valid: Sequence[Iterable[str]],
+        holds_out: bool,
     ) -> Record:
-        """Gives counts. `held` has the sentences to leave out on each side, or on the first few."""
+        """Gives counts. `valid` has the validation sentences of each side, or of the first few.
+
+        Rows with one of those are counted, and left out if it `holds_out`.
+        """
         # By ids, so that no other spelling of a held-out sentence is trained on.
-        held_ids = [
+        valid_ids = [
             set(map(tuple, tokenizer.encode_many(list(lines))))
-            for tokenizer, lines in zip(self.tokenizers, held, strict=False)
+            for tokenizer, lines in zip(self.tokenizers, valid, strict=False)
         ]
         lengths = map(self._lengths, self._encode(survey.sample[:1000]))
         usual = statistics.median([max(n[-1], 1) / max(n[0], 1) for n in lengths] or [1])
-        skipped, seen, kept = _no_skips(), 0, 0
+        skipped, seen, kept, shared = _no_skips(), 0, 0, 0
 
         def accepts(row: Row) -> bool:
+            nonlocal shared
             if not self._fits(row, skipped):
                 return False
             # In the coarser side's tokens, since the other's may be characters.
@@ -77,7 +82,10 @@ class Encoder:
             if max(source, target) > most_ratio * min(source, target) + _RATIO_SLACK:
                 skipped["unequal"] += 1
                 return False
-            return not any(own and tuple(ids) in own for ids, own in zip(row, held_ids))  # noqa: B905
+            if any(tuple(ids) in own for ids, own in zip(row, valid_ids, strict=False)):
+                shared += 1
+                return not holds_out
+            return True
 
         def chunks() -> Iterator[list[Row]]:
             nonlocal seen, kept
@@ -91,9 +99,9 @@ class Encoder:
             raise InputError(
                 f"the text changed from {survey.lines:,} lines to {seen:,} as it was read"
             )
-        held_out = seen - kept - skipped.total()
+        held_out, also_valid = (shared, 0) if holds_out else (0, shared)
         self._need_some(kept, skipped | Counter(held_out=held_out) if held_out else skipped)
-        return {"pairs": kept, "skipped": skipped, "held_out": held_out}
+        return {"pairs": kept, "skipped": skipped, "held_out": held_out, "also_valid": also_valid}
 
     def _encode(self, rows: Sequence[TextRow]) -> list[Row]:
         if not rows:

@@ -44,7 +44,7 @@ def prepare(
     """Write what `load_prepared` reads, unless an earlier sitting has."""
     if (folder.scratch / _SUMMARY).exists():
         return
-    sample, held = survey.sample, set()
+    sample, holds_out = survey.sample, valid is None
     if valid is None:
         valid = hold_out(sample)
         held = {row[0] for row in valid}
@@ -63,7 +63,12 @@ def prepare(
     usable, counts = encoder.write_valid(folder.scratch / "valid", valid)
     limits = [min(limit, settings.max_length) for limit in limits]
     counts |= Encoder(tokenizers[-sides:], limits, "training").write_training(
-        folder.scratch / "train", text, survey, settings.max_length_ratio, [held]
+        folder.scratch / "train",
+        text,
+        survey,
+        settings.max_length_ratio,
+        [[row[0] for row in valid]],
+        holds_out,
     )
     with replacing(folder.scratch / _SUMMARY) as file:
         file.write(json.dumps({"counts": counts, "valid": usable}).encode())

@@ -91,10 +91,13 @@ def _parse(key: str, text: str, kind: Any) -> Any:
         return text
     if kind in (int, float):
         try:
-            if math.isfinite(number := kind(text)):
-                return number
+            number = kind(text)
         except ValueError:
-            pass
+            number = math.nan
+        if kind is int and abs(number) >= 2**63:
+            raise InputError(f"{key} is {text:.60}; it must be below 2^63")
+        if math.isfinite(number):
+            return number
         wanted = "an integer" if kind is int else "a number"
         raise InputError(f"{key}={text}: expected {wanted}{', without a comma' * (',' in text)}")
     choices = {str(choice).lower(): choice for choice in typing.get_args(kind) or (True, False)}

@@ -102,9 +102,10 @@ class Corpora:
             return Encoder(self.tokenizers(name, tokenizer), [most] * sides, f"{name} {use}")
 
         valid = {name: list(rows) for name, rows in self.valid.items()}
-        held: dict[str, set[str]] = {code: set() for code in all_languages(self.text)}
         for name in self._validated:
             valid[name] = hold_out(self._surveys[f"{name} training"].sample)
+        held: dict[str, set[str]] = {code: set() for code in all_languages([*self.text, *valid])}
+        for name in valid:
             for side, code in enumerate(languages_of(name)):  # No other corpus may teach them.
                 held[code].update(row[side] for row in valid[name])
         counts: dict[str, Record] = {name: {} for name in (*self.text, *valid)}
@@ -117,6 +118,7 @@ class Corpora:
                 self._surveys[f"{name} training"],
                 settings.max_length_ratio,
                 [held[code] for code in languages_of(name)],
+                holds_out=not self.valid,
             )
         for name, lines in valid.items():
             path = _path(folder, "valid", list(counts), name)

@@ -56,7 +56,7 @@ def test_the_limit_is_exact(tokenizer):
 
 
 def test_a_vocabulary_too_small_for_the_alphabet():
-    with pytest.raises(InputError, match="vocab_size=100"):
+    with pytest.raises(InputError, match="of 100 tokens cannot hold"):
         learn_tokenizer(TEXT, 100)
 
 
@@ -112,7 +112,8 @@ def test_characters_are_single():
     [
         ([" ", ""], 1000, "subword", "no text"),
         ([" ", ""], 1000, "word", "no text"),
-        (TEXT, 100, "character", "vocab_size=100"),
+        (TEXT, 100, "character", "of 100 tokens cannot hold"),
+        (TEXT, 1, "subword", "of 1 tokens cannot hold"),
         (TEXT, 2, "word", "vocab_size=2"),
         (TEXT, 100, "spelling", "width of 1"),
         (TEXT, 100, "words", "choose from subword"),

@@ -35,6 +35,8 @@ def test_a_change_beats_what_the_preset_says_another_way():
         ("cgru", "epochs", "KEY=VALUE"),
         ("cgru", "accumulate=1.5", "an integer"),
         ("cgru", "epochs=nan", "a number"),
+        ("cgru", f"batch_tokens={10**20}", "below 2"),
+        ("cgru", f"accumulate={10**400}", "below 2"),
         ("cgru", "epochs=0", "above 0"),
         ("cgru", "patience=-1", "not be negative"),
         ("cgru", "optimizer=adagrad", "one of adam, adadelta, sgd"),

@@ -116,6 +116,12 @@ def test_characters_against_words_are_not_unequal(tmp_path):
     assert result.log[0]["pairs"] == 20
 
 
+def test_training_lines_that_are_validated_on_are_kept_and_counted(tmp_path):
+    pairs = list(dict(toy_pairs(100)).items())
+    start = train(tmp_path, pairs, [*pairs[:3], ("?", "!")], updates=1).log[0]
+    assert (start["pairs"], start["also_valid"], start["held_out"]) == (len(pairs), 3, 0)
+
+
 def test_held_out_sources_are_not_trained_on(tmp_path):
     pairs = [(f"word{i}", f"mot{i}") for i in range(100)]
     start = train(tmp_path, pairs * 2, None, epochs=0.1).log[0]
