@@ -32,10 +32,7 @@ def quality(
     context: typer.Context,
     output: Annotated[Path, typer.Option("--output", "-o", help="The report's folder.")],
     source: options.Source = None,
-    reference: Annotated[
-        list[Path] | None,
-        typer.Option("--reference", "--target", "-r", help="Right translations. May be repeated."),
-    ] = None,
+    reference: options.References = None,
     pairs: options.Pairs = None,
     model: Annotated[
         list[Path] | None,
@@ -60,12 +57,7 @@ def quality(
     train_pairs: options.Pairs = None,
     examples: Annotated[int, typer.Option(min=0, help="Long sentences to show, and short.")] = 5,
     seed: Annotated[int, typer.Option(min=0, help="Of the resamples and the examples.")] = 0,
-    tokenize: Annotated[
-        str | None,
-        typer.Option(
-            help="BLEU's: 13a, zh, intl, char or none.", show_default="13a; zh for Chinese"
-        ),
-    ] = None,
+    tokenize: options.Tokenize = None,
     beam_size: options.BeamSize = 5,
     length_penalty: options.LengthPenalty = 1.0,
     gnmt: options.Gnmt = False,

@@ -54,10 +54,7 @@ def score(
 def evaluate(
     context: typer.Context,
     source: options.Source = None,
-    reference: Annotated[
-        list[Path] | None,
-        typer.Option("--reference", "--target", "-r", help="Right translations. May be repeated."),
-    ] = None,
+    reference: options.References = None,
     pairs: options.Pairs = None,
     hypothesis: Annotated[
         Path | None, typer.Option(help="Evaluate these translations, and run no model.")
@@ -74,12 +71,7 @@ def evaluate(
     no_repeat_ngram: options.NoRepeatNgram = 0,
     replace_unk: options.ReplaceUnk = False,
     dictionary: options.Dictionary = None,
-    tokenize: Annotated[
-        str | None,
-        typer.Option(
-            help="BLEU's: 13a, zh, intl, char or none.", show_default="13a; zh for Chinese"
-        ),
-    ] = None,
+    tokenize: options.Tokenize = None,
     source_language: options.SourceLanguage = None,
     target_language: options.TargetLanguage = None,
     device: options.Device = "cpu",

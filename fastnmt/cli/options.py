@@ -59,6 +59,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Source = Annotated[Path | None, typer.Option(help="Source sentences, one a line.")]
 Target = Annotated[Path | None, typer.Option(help="Their translations, line for line.")]
 Pairs = Annotated[Path | None, typer.Option(help="Both sides in one tab-separated file, instead.")]
+References = Annotated[
+    list[Path] | None,
+    typer.Option("--reference", "--target", "-r", help="Right translations. May be repeated."),
+]
+Tokenize = Annotated[
+    str | None,
+    typer.Option(help="BLEU's: 13a, zh, intl, char or none.", show_default="13a; zh for Chinese"),
+]
 
 BeamSize = Annotated[int, typer.Option(help="Hypotheses kept, up to 256. 1 is greedy search.")]
 LengthPenalty = Annotated[float, typer.Option(help="Rank by log-probability / length ** this.")]

@@ -116,12 +116,7 @@ def tune(
     input_path: options.Input = None,
     name: Name = moses.FEATURE,
     length_penalty: PerWord = 0.0,
-    tokenize: Annotated[
-        str | None,
-        typer.Option(
-            help="BLEU's: 13a, zh, intl, char or none.", show_default="13a; zh for Chinese"
-        ),
-    ] = None,
+    tokenize: options.Tokenize = None,
     unescape: Unescape = True,
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,

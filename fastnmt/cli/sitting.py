@@ -1,6 +1,5 @@
 """What the commands that train share: their options, their messages, and stopping on Ctrl-C."""
 
-import importlib.util
 import os
 import signal
 import threading
@@ -14,7 +13,7 @@ import typer
 
 from fastnmt.cli.console import progress_bar, report, waiting
 from fastnmt.errors import InputError
-from fastnmt.extras import install_command
+from fastnmt.extras import require
 
 if TYPE_CHECKING:
     from fastnmt.training.loop import Control
@@ -100,9 +99,7 @@ def is_first_process() -> bool:
 
 
 def require_training() -> None:
-    for module in ("torch", "sacrebleu", "matplotlib", "filelock"):
-        if not importlib.util.find_spec(module):
-            raise InputError(f"training needs {module}: {install_command('train')}")
+    require("train", "torch", "sacrebleu", "matplotlib", "filelock")
 
 
 @contextmanager

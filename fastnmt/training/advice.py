@@ -29,6 +29,7 @@ def advise(checks: Sequence[Record]) -> dict[str, str]:
     if last["loss"] < before - _CLEAR_CHANGE and last["loss"] < lowest["loss"] + _NOISE:
         return {
             "improving": f"it was still improving: the validation loss fell from {before:.2f} at "
-            f"epoch {earlier['epochs']:g} to {last['loss']:.2f}. A longer run would do better"
+            f"epoch {earlier['epochs']:g} to {last['loss']:.2f}. A longer run would do better, "
+            "as would a new one that goes on from this with --init-from"
         }
     return {}
