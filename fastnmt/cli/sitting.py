@@ -145,7 +145,8 @@ def _narrate(event: dict[str, Any]) -> Iterator[str]:
         case "validation":
             speed = event.get("tokens_per_second")
             line = f"{_place(event)}: validation {_figures(event)}{' (best)' * event['best']}"
-            yield f"{line}, {speed:,} tokens/s" if speed else line
+            unit = "pairs" if "accuracy" in event else "tokens"
+            yield f"{line}, {speed:,} {unit}/s" if speed else line
         case "stop":
             yield f"stopped and saved at {_place(event)}; the same command goes on"
         case "end":

@@ -184,6 +184,10 @@ class _Job:
         model = Classifier(config, tokenizer, **self.outline.facts())
         if self.settings.initialization == "local":
             start_local(model.network)
+            # A small model's first state hardly depends on the text yet, and dropout's noise
+            # through a random last layer would drown what little does.
+            for weight in model.head.parameters():
+                nn.init.zeros_(weight)
         model.load_state_dict(self.weights, strict=False)
         stores = self.corpora.load(folder.scratch, tokenizer)
         task = ClassificationTask(
