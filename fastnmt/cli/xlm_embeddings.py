@@ -13,6 +13,7 @@ from fastnmt.errors import InputError
 from fastnmt.stored import locate
 from fastnmt.text.dictionary import read_word_pairs
 
+_RUN_FILES = "checkpoint.safetensors", "run.json", "log.jsonl", "kept/*"
 _MEASURES = {"cosine": "cosine", "l2": "L2", "pearson": "Pearson"}
 
 
@@ -42,8 +43,8 @@ def embeddings(
         asked = "--align needs" if align else "--target-model needs" if target_model else "give -o,"
         raise InputError(f"{asked} --dictionary or --similarity")
     models = [locate(path) for path in (model, target_model) if path]
-    checkpoints = (one for path in models for one in path.parent.glob("checkpoint.safetensors"))
-    refuse_overwriting(output, *models, *checkpoints, dictionary, similarity, align)
+    of_runs = (one for path in models for name in _RUN_FILES for one in path.parent.glob(name))
+    refuse_overwriting(output, *models, *of_runs, dictionary, similarity, align)
     pairs, fitting = (list(read_word_pairs(p, encoding)) if p else [] for p in (dictionary, align))
 
     from fastnmt.training.survey import chunked

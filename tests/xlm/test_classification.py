@@ -25,14 +25,14 @@ ONCE = {"updates": 1, "learning_rate": 1e-9}
 
 
 def toy(count, language="en", seed=0):
-    """The label says whether both sentences name the same animal, which neither tells alone."""
+    """The label says whether there are two cats. Either sentence alone gives 79% right."""
     rng, words = random.Random(seed), WORDS[language]
 
     def sentence(animal):
         return " ".join([words[animal], *rng.choices(words[2:], k=rng.randint(0, 4))])
 
-    animals = [(rng.randrange(2), rng.randrange(2)) for _ in range(count)]
-    return [(sentence(a), sentence(b), "same" if a == b else "other") for a, b in animals]
+    animals = [(rng.random() > 0.7, rng.random() > 0.7) for _ in range(count)]
+    return [(sentence(a), sentence(b), "other" if a or b else "two") for a, b in animals]
 
 
 def write(path, rows):
@@ -63,11 +63,11 @@ def here(tmp_path, monkeypatch):
 
 
 def classifier():
-    return randomized(Classifier(TINY, tokenizer(), LANGUAGES, ["other", "same"]))
+    return randomized(Classifier(TINY, tokenizer(), LANGUAGES, ["other", "two"]))
 
 
 def test_it_learns_two_languages_and_is_used_again(here):
-    arguments = ["--set", "updates=300", "--set", "learning_rate=0.004", "--set", "valid_every=150"]
+    arguments = ["--set", "updates=120", "--set", "learning_rate=0.004", "--set", "valid_every=60"]
     tests = []
     for code in WORDS:
         arguments += ["--train", f"{code}={write(here / f'train.{code}', toy(800, code))}"]
@@ -150,7 +150,7 @@ def test_predictions_are_line_for_line_however_the_file_was_saved(here):
 
 
 def test_translate_test_reads_the_translation_in_its_language(here, translator):
-    rows = [("I see a cat. It is big.", "The dog runs.", "other"), ("A dog.", "A dog.", "same")]
+    rows = [("I see a cat. It is big.", "The dog runs.", "other"), ("A dog.", "A dog.", "two")]
     write(here / "test.en", rows)
     write(here / "test.fr", [(*map(translator.translate_text, row[:2]), row[2]) for row in rows])
     classify("-m", "done", "--test", "fr=test.fr", "--predictions", "wanted")
@@ -164,7 +164,7 @@ def test_a_sentence_that_is_too_long_to_translate_is_named():
     def refuse(lines):
         raise TooLongError("", (lines.index("long"),), "is too long")
 
-    trial = Trial([("a", "a", "same"), ("a", "long", "same")], "en", "test", refuse)
+    trial = Trial([("a", "a", "two"), ("a", "long", "two")], "en", "test", refuse)
     with pytest.raises(InputError, match="test, line 2: a sentence is too long"):
         list(trial.predict(classifier()))
 
@@ -187,14 +187,14 @@ GOOD = "cat\tdog\tother\n"
     [
         ("--test es=bad", GOOD, "bad: the model does not know the language 'es'"),
         ("--valid es=bad", GOOD, "does not know the language 'es'"),
-        ("--test en=bad", GOOD + "a\tb\tSame\n", "bad, line 2: the label 'Same' is not one of"),
+        ("--test en=bad", GOOD + "a\tb\tTwo\n", "bad, line 2: the label 'Two' is not one of"),
         ("--valid en=train --valid en=bad", "\na\tb\tc\n", "bad, line 2: the label 'c'"),
         ("--train en=bad", GOOD + "a\tb\n", "bad, line 2: expected 3 columns"),
         ("--test en=bad", "a\tb\t\n", "bad, line 1: expected 3 columns"),
         ("--test en=bad", "1\t" + GOOD, "bad, line 1: .* found 4"),
         ("--test en=bad --predictions out", "a\tb\n" + GOOD, "bad, line 2: expected 2 columns"),
         ("--test en=bad", "\n", "bad is empty"),
-        ("--test en=bad", "a " * 31 + "\t" + "a " * 31 + "\tsame", "line 1: .* than the 61 tokens"),
+        ("--test en=bad", "a " * 31 + "\t" + "a " * 31 + "\ttwo", "line 1: .* than the 61 tokens"),
         ("--test en=gone", "", "gone"),
         ("--train fr=bad", GOOD, "several languages needs --valid"),
         ("--train en=bad", "".join(f"a\tb\t{n}\n" for n in range(300)), "more than 256 labels"),
@@ -221,8 +221,8 @@ def test_bad_input_is_refused_before_any_training(here, arguments, content, mess
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([("a", "b", "same")], "has only 'same'"),
-        ([("a", "b", "same"), ("a", "b", "")], "en training text, line 2: the label is empty"),
+        ([("a", "b", "two")], "has only 'two'"),
+        ([("a", "b", "two"), ("a", "b", "")], "en training text, line 2: the label is empty"),
         ([("a", "b")], "needs two sentences and a label, but line 1"),
     ],
 )

@@ -146,6 +146,7 @@ def test_only_a_list_with_capitals_is_taken_at_its_case():
         ("", "", "give -o, --dictionary or --similarity"),
         ("-o out --align pairs", "", "--align needs"),
         ("-o model", "", "model is also an input"),
+        ("-o run.json", "", "run.json is also an input"),
         ("-o pairs --dictionary pairs", "", "pairs is also an input"),
         ("--dictionary gone", "", "gone"),
         ("--dictionary bad", "a b\nc\n", "bad, line 2: expected a word and then"),
@@ -161,6 +162,7 @@ def test_only_a_list_with_capitals_is_taken_at_its_case():
 )
 def test_bad_input_is_named(here, arguments, content, message):
     (here / "bad").write_text(content)
+    (here / "run.json").touch()
     save_model(encoder_decoder(), here / "wide")
     with pytest.raises((InputError, OSError), match=message):
         embeddings(arguments)
