@@ -35,7 +35,7 @@ def vocab(
     corpora = own.read_corpora(text, pairs, encoding)
     refuse_overwriting(output, *(path for one in corpora.values() for path in one.paths))
     with replacing(output) as file, waiting("learning the vocabulary"):
-        tokenizer = learn_vocabulary(own.by_language(corpora), size, alpha, sample)
+        tokenizer = learn_vocabulary(corpora, size, alpha, sample)
         file.write(tokenizer.proto)
     report(
         f"{len(tokenizer):,} tokens. "
@@ -73,6 +73,9 @@ def pretrain(
     corpora = own.read_corpora(text, pairs, encoding)
     valid = own.read_corpora(valid_text, valid_pairs, encoding, "--valid-")
     now = sitting.Sitting(minutes, threads)
+    settings = now.read_settings(config, changes, preset)
+    # Another preset's learning rate would not suit this model's size.
+    same_preset = f" --preset {settings['preset']}" if "preset" in settings else ""
 
     from fastnmt.xlm import pretraining
 
@@ -82,13 +85,14 @@ def pretrain(
             output,
             valid,
             vocabulary=vocab,
-            objectives=[one for some in objective or [] for one in some.lower().split(",")],
+            objectives=[one.lower() for one in _listed(objective)],
             init_from=init_from,
             device=device,
             control=control,
-            **now.read_settings(config, changes, preset),
+            **settings,
         ),
-        f"Fine-tune with: fastnmt xlm translate-train --init-from {shlex.quote(str(output))}",
+        f"Fine-tune with: fastnmt xlm translate-train{same_preset} "
+        f"--init-from {shlex.quote(str(output))}",
     )
 
 
@@ -133,14 +137,15 @@ def translate_train(
     from fastnmt.xlm.syllabus import Syllabus
     from fastnmt.xlm.translation import train_translator
 
-    source, _, target = Syllabus(list(corpora), direction or []).directions[0].partition("-")
+    directions = _listed(direction)
+    source, _, target = Syllabus(list(corpora), directions).directions[0].partition("-")
     now.run(
         lambda control: train_translator(
             corpora,
             output,
             valid,
             vocabulary=vocab,
-            directions=direction or [],
+            directions=directions,
             init_from=init_from,
             encoder_from=encoder_from,
             decoder_from=decoder_from,
@@ -167,7 +172,9 @@ def perplexity(
     as_json: options.Json = False,
 ) -> None:
     """Print a pretrained model's perplexity on each language's text."""
-    corpora = own.by_language(own.read_corpora(text, None, encoding))
+    from fastnmt.xlm.texts import by_language
+
+    corpora = by_language(own.read_corpora(text, None, encoding))
     if not corpora:
         raise InputError("give the text to measure, as --text en=FILE")
     sitting.need_positive(threads=threads)
@@ -179,7 +186,7 @@ def perplexity(
 
     tune_process(threads)
     loaded = load_model(model, Pretrained).to(choose_device(device))
-    objectives = choose_objectives(loaded, objective)
+    objectives = choose_objectives(loaded, objective and objective.lower())
     for language in corpora:
         loaded.language(language)
     rows = []
@@ -203,6 +210,11 @@ def perplexity(
 
 xlm.command()(xlm_classify.classify)
 xlm.command()(xlm_embeddings.embeddings)
+
+
+def _listed(values: list[str] | None) -> list[str]:
+    """From an option that is repeated, or has commas."""
+    return [one.strip() for some in values or [] for one in some.split(",")]
 
 
 def _counting(lines: Iterable[str], show: Callable[[float], None]) -> Iterator[str]:

@@ -2,9 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -63,10 +62,14 @@ def split_named(option: str, value: str, sides: int = 1) -> tuple[str, list[Path
     name, _, files = value.partition("=")
     if not files or name.count("-") != sides - 1:
         example = "en=FILE" if sides == 1 else "en-fr=FILE or en-fr=FILE,FILE"
-        raise InputError(f"{option} {value}: expected the form {example}")
+        has_more = files and name.count("-") >= sides
+        hint = "; within a language write _ for -, as in pt_BR" if has_more else ""
+        raise InputError(f"{option} {value}: expected the form {example}{hint}")
     languages_of(name)
     # A shell expands no ~ after an equals sign.
     parts = [files] if os.path.exists(os.path.expanduser(files)) else files.split(",", sides - 1)
+    if not all(parts):
+        raise InputError(f"{option} {value}: a file's name is empty")
     paths = [Path(os.path.expanduser(part)) for part in parts]
     for path in paths:
         if not path.exists():
@@ -85,16 +88,3 @@ def read_corpora(
             known = reverse(name) if reverse(name) in corpora else name
             corpora.setdefault(known, Files()).parts.append((corpus, known != name))
     return corpora
-
-
-def by_language(corpora: Mapping[str, Files]) -> dict[str, Iterable[str]]:
-    """Each language's lines, which can be read once."""
-
-    def column(files: Files, side: int) -> Iterator[str]:
-        return (row[side] for row in files)
-
-    lines: dict[str, Iterable[str]] = {}
-    for name, files in corpora.items():
-        for side, code in enumerate(languages_of(name)):
-            lines[code] = chain(lines.get(code, ()), column(files, side))
-    return lines

@@ -1,7 +1,7 @@
 """A run's text in several languages, from rows to token stores."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,14 +21,11 @@ from fastnmt.training.survey import Survey, TextRow, survey_text
 from fastnmt.training.token_store import TokenStore
 from fastnmt.xlm.names import all_languages, is_pair, languages_of, reverse
 from fastnmt.xlm.settings import Settings
-
-Texts = Mapping[str, Iterable[str] | Iterable[TextRow]]
-"""By name, lines or (source, target) rows that can be read twice."""
+from fastnmt.xlm.texts import Rows, Texts
 
 _SAMPLE = 20_000  # Rows, of which one in twenty is held out.
 _SUMMARY = "corpora.json"
 _ANY_LENGTH = 2**31 - 2
-_SIDES = {1: "one sentence", 2: "a source and a target", 3: "two sentences and a label"}
 
 
 def load_rows(store: TokenStore, rows: NDArray[np.int64]) -> list[Tensor]:
@@ -40,21 +37,6 @@ def all_batches(store: TokenStore, tokens: int) -> Iterator[list[Tensor]]:
     lengths = store.sizes(np.arange(len(store))).astype(np.int64)
     for rows in group_by_length(lengths, tokens, 0, np.random.default_rng(0)):
         yield load_rows(store, rows)
-
-
-@dataclass
-class _Rows:
-    name: str
-    sides: int
-    items: Iterable[str] | Iterable[TextRow]
-
-    def __iter__(self) -> Iterator[TextRow]:
-        for number, item in enumerate(self.items, 1):
-            row = (item,) if isinstance(item, str) else item
-            if len(row) != self.sides:
-                wanted = _SIDES[self.sides]
-                raise InputError(f"{self.name} needs {wanted}, but line {number} is {item!r:.60}")
-            yield row
 
 
 @dataclass
@@ -144,18 +126,13 @@ class Corpora:
         return Stores(training, stores("valid", valid), valid, summary["facts"], counts)
 
 
-def _readable(texts: Texts, sides: Callable[[str], int]) -> dict[str, _Rows]:
+def _readable(texts: Texts, sides: Callable[[str], int]) -> dict[str, Rows]:
     """In the order of their names, so that the order in which they were given changes nothing."""
     all_languages(texts)
-    for name, items in texts.items():
-        if isinstance(items, str | Path):
-            raise TypeError(f"{name} needs lines or rows, such as a Corpus; it is {items!r:.60}")
+    for name in texts:
         if is_pair(name) and (other := reverse(name)) in texts:
             raise InputError(f"{name} and {other} are one pair of languages; give both as {name}")
-    return {
-        name: _Rows(name, sides(name), list(items) if isinstance(items, Iterator) else items)
-        for name, items in sorted(texts.items())
-    }
+    return {name: Rows(name, sides(name), texts[name]).rereadable() for name in sorted(texts)}
 
 
 def _path(folder: Path, use: str, names: Sequence[str], name: str) -> Path:

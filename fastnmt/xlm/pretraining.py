@@ -20,7 +20,7 @@ from fastnmt.training.loop import Control
 from fastnmt.training.run import Result, checked, run
 from fastnmt.training.task import Batch
 from fastnmt.training.workers import Workers
-from fastnmt.xlm.corpora import Corpora, Stores, Texts, all_batches, load_rows
+from fastnmt.xlm.corpora import Corpora, Stores, all_batches, load_rows
 from fastnmt.xlm.files import save_model
 from fastnmt.xlm.initialization import start_bias, start_local
 from fastnmt.xlm.mixture import Lesson, Source, mix, streams
@@ -31,6 +31,7 @@ from fastnmt.xlm.perplexity import Measured, measure, measure_batches
 from fastnmt.xlm.sampling import draw_language, language_shares
 from fastnmt.xlm.settings import DEFAULT_PRESET, PretrainingSettings, resolve_settings
 from fastnmt.xlm.start import Start, Vocabulary
+from fastnmt.xlm.texts import Texts
 from fastnmt.xlm.transformer import Config, Text
 
 OBJECTIVES = ("clm", "mlm", "tlm")
@@ -66,7 +67,8 @@ def pretrain(
     )
     if config.stream_length > config.positions:
         raise InputError(
-            f"stream_length is {config.stream_length}; the model has {config.positions} positions"
+            f"stream_length is {config.stream_length}; the model has {config.positions} positions, "
+            "so set it to that or less"
         )
     identity: Record = {
         "the command": "xlm pretrain",

@@ -14,7 +14,7 @@ from fastnmt.xlm.files import load_model
 from fastnmt.xlm.models import Model
 from fastnmt.xlm.settings import SIZES
 from fastnmt.xlm.transformer import Config, Transformer
-from fastnmt.xlm.vocabulary import load_vocabulary
+from fastnmt.xlm.vocabulary import load_vocabulary, with_bytes
 
 Vocabulary = str | os.PathLike[str] | Tokenizer | None
 
@@ -33,7 +33,7 @@ class Start:
         self.models: dict[ModelPath, Model] = {path: load_model(path, Model) for path in given}
         tokenizers = {str(path): model.tokenizer for path, model in self.models.items()}
         if isinstance(vocabulary, Tokenizer):
-            tokenizers["the given vocabulary"] = vocabulary
+            tokenizers["the given vocabulary"] = with_bytes(vocabulary, "the given vocabulary")
         elif vocabulary is not None:
             tokenizers[str(vocabulary)] = load_vocabulary(vocabulary)
         if not tokenizers:

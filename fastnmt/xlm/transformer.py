@@ -16,6 +16,7 @@ Inner = Callable[[Tensor], Tensor]
 
 _EPSILON = 1e-12
 _LEAST = {"width": 1, "layers": 1, "heads": 1, "positions": 4, "stream_length": 2}
+_MOST = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,16 @@ class Config:
     layers: int = 3
     heads: int = 4
     positions: int = 512
-    stream_length: int = 64  # Pretraining reaches no later position than this.
+    stream_length: int = 64  # CLM and MLM train no later position than this.
     dropout: float = 0.1
     attention_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         for key, least in _LEAST.items():
-            if type(value := getattr(self, key)) is not int or value < least:
-                raise InputError(f"{key} is {value}; it must be a whole number from {least}")
+            if type(value := getattr(self, key)) is not int or not least <= value <= _MOST:
+                raise InputError(
+                    f"{key} is {value}; it must be a whole number from {least} to {_MOST:,}"
+                )
         for key in ("dropout", "attention_dropout"):
             if not 0 <= getattr(self, key) < 1:
                 raise InputError(f"{key} is {getattr(self, key)}; it must be from 0 to below 1")

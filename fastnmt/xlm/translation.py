@@ -13,13 +13,14 @@ from fastnmt.training.folder import Record, RunFolder
 from fastnmt.training.loop import Control
 from fastnmt.training.run import Result, checked, run
 from fastnmt.training.workers import Workers
-from fastnmt.xlm.corpora import Corpora, Stores, Texts
+from fastnmt.xlm.corpora import Corpora, Stores
 from fastnmt.xlm.initialization import start_bias, start_local
 from fastnmt.xlm.models import EncoderDecoder, Pretrained
 from fastnmt.xlm.names import all_languages, as_pair, is_pair, reverse
 from fastnmt.xlm.settings import DEFAULT_PRESET, TranslationSettings, resolve_settings
 from fastnmt.xlm.start import Start, Vocabulary, copy_network
 from fastnmt.xlm.syllabus import Syllabus
+from fastnmt.xlm.texts import Texts
 from fastnmt.xlm.transformer import Config
 from fastnmt.xlm.translation_task import TranslationTask
 
@@ -48,7 +49,10 @@ def train_translator(
     control = checked(control)
     corpora = Corpora(text, valid, list(filter(is_pair, text)) or text)
     syllabus = Syllabus(list(corpora.text), directions)
-    _check_validation(corpora, syllabus)
+    has_pairs = any(map(is_pair, [*corpora.text, *corpora.valid]))
+    _check_validation(corpora, syllabus, has_pairs)
+    if init_from and encoder_from and decoder_from:
+        raise InputError("--encoder-from and --decoder-from leave no half for --init-from")
     halves = {"encoder": encoder_from or init_from, "decoder": decoder_from or init_from}
     start = Start(halves.values(), vocabulary, all_languages(text), (Pretrained, EncoderDecoder))
     if embeddings_only and not start.models:
@@ -56,6 +60,8 @@ def train_translator(
     config, chosen = resolve_settings(
         TranslationSettings, preset, settings, start.config, bool(control.minutes)
     )
+    if chosen.patience and not has_pairs:
+        raise InputError("patience needs --valid-pairs: without them each model counts as the best")
     identity = {
         "the command": "xlm translate-train",
         "the list of directions": " ".join(syllabus.directions),
@@ -69,8 +75,7 @@ def train_translator(
     return run(job, folder, chosen, identity, device, control, **options)
 
 
-def _check_validation(corpora: Corpora, syllabus: Syllabus) -> None:
-    has_pairs = any(map(is_pair, [*corpora.text, *corpora.valid]))
+def _check_validation(corpora: Corpora, syllabus: Syllabus, has_pairs: bool) -> None:
     for name in corpora.valid:
         if is_pair(name):
             if name not in syllabus.directions and reverse(name) not in syllabus.directions:

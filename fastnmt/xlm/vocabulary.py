@@ -1,7 +1,8 @@
 """One BPE vocabulary for all languages, in a SentencePiece model file."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -10,9 +11,20 @@ from fastnmt.text.subwords import Subwords
 from fastnmt.text.tokenizer import Tokenizer, learn_tokenizer
 from fastnmt.training.survey import survey_text
 from fastnmt.xlm.sampling import language_shares
+from fastnmt.xlm.texts import Texts, by_language
 
 DEFAULT_SIZE, DEFAULT_ALPHA, DEFAULT_SAMPLE = 8000, 0.5, 1_000_000
 _MOST_BYTES = 1 << 28  # A vocabulary of a million tokens takes a tenth of this.
+_MOST_LINE_BYTES = 4192  # SentencePiece passes over a longer line without a word.
+_PART = re.compile(r".{1,1000}(?=\s|\Z)|.{1000}", re.DOTALL)  # To a word's end, if there is one.
+
+
+def _sentences(lines: Iterable[str]) -> Iterator[tuple[str]]:
+    for line in lines:
+        is_long = len(line.encode(errors="surrogatepass")) > _MOST_LINE_BYTES
+        yield from (
+            (part,) for part in (_PART.findall(line) if is_long else [line]) if part.strip()
+        )
 
 
 def sample_languages(
@@ -25,7 +37,7 @@ def sample_languages(
         raise InputError(f"the sample is {most} sentences; it needs one for each language")
     counts, samples = [], {}
     for language, lines in text.items():
-        survey = survey_text(((line,) for line in lines if line.strip()), 1, most)
+        survey = survey_text(_sentences(lines), 1, most)
         if not survey.lines:
             raise InputError(f"the text of {language} is empty")
         counts.append(survey.lines)
@@ -43,17 +55,17 @@ def sample_languages(
 
 
 def learn_vocabulary(
-    text: Mapping[str, Iterable[str]],
+    text: Texts,
     size: int = DEFAULT_SIZE,
     alpha: float = DEFAULT_ALPHA,
     sample: int = DEFAULT_SAMPLE,
 ) -> Tokenizer:
-    """At most `size` tokens, from each language's lines. Its `proto` is the file's bytes."""
+    """At most `size` tokens, from lines and pairs. Its `proto` is the file's bytes."""
     if not text:
         raise InputError("there is no text to learn a vocabulary from")
     if not 0 < size < 1 << 24:
         raise InputError(f"the size is {size}; it must be from 1 to {(1 << 24) - 1:,}")
-    samples = sample_languages(text, alpha, sample)
+    samples = sample_languages(by_language(text), alpha, sample)
     return learn_tokenizer((line for lines in samples.values() for line in lines), size)
 
 
@@ -64,8 +76,12 @@ def load_vocabulary(path: str | os.PathLike[str]) -> Tokenizer:
         tokenizer = Subwords(proto)
     except ModelError:
         raise InputError(f"{path} is not a vocabulary; `fastnmt xlm vocab` makes one") from None
+    return with_bytes(tokenizer, str(path))
+
+
+def with_bytes(tokenizer: Tokenizer, name: str) -> Tokenizer:
     if "<0xFF>" not in tokenizer.pieces:  # Its UNK would then stand in text, and cannot be MASK.
         raise InputError(
-            f"{path} was learnt without byte_fallback; make one with `fastnmt xlm vocab`"
+            f"{name} was learnt without byte_fallback; make one with `fastnmt xlm vocab`"
         )
     return tokenizer

@@ -40,11 +40,14 @@ def test_from_text_to_a_translation():
     fastnmt(f"xlm vocab {text} --size 400 -o new")
     assert Path("new").read_bytes() == toy.vocabulary().proto
 
-    said = fastnmt(f"xlm pretrain {text} --objective clm,mlm --vocab new {SHORT} -o mlm").stderr
+    command = f"xlm pretrain {text} --objective clm,mlm --vocab new --preset small {SHORT} -o mlm"
+    said = fastnmt(command).stderr
     assert "en: 57 lines (skipped: 0 empty, 0 too long, 0 unequal), 3 to validate" in said
     assert re.search(r"perplexity [\d.]+ \(clm en [\d.]+, clm fr [\d.]+, mlm en", said)
 
-    command = f"xlm translate-train {text} --valid-pairs en-fr=pairs --init-from mlm {SHORT} -o mt"
+    command = said.rpartition("Fine-tune with: fastnmt ")[2]
+    assert command == "xlm translate-train --preset small --init-from mlm\n"
+    command += f"{text} --valid-pairs en-fr=pairs --direction en-fr,fr-en {SHORT} -o mt"
     said = fastnmt(command).stderr
     assert re.search(r"BLEU [\d.]+ \(en-fr [\d.]+, fr-en [\d.]+\)", said)
     assert "nothing changed" in fastnmt(command).stderr
@@ -75,7 +78,7 @@ def test_perplexity_by_language_and_objective():
         for code, lines in [("de", LINES), ("en", toy.TEXT["en"])]
         for one in ("clm", "mlm")
     ]
-    printed = fastnmt("xlm perplexity -m lm --text de=de --objective clm").stdout
+    printed = fastnmt("xlm perplexity -m lm --text de=de --objective CLM").stdout
     assert printed.startswith(f"de  clm  perplexity {rows[0]['perplexity']:.2f}  tokens ")
 
 
@@ -86,6 +89,8 @@ def test_perplexity_by_language_and_objective():
         ("vocab --text en=en -o en", "en is also an input"),
         ("vocab --text en -o out", "--text en: expected the form en=FILE"),
         ("vocab --text en-fr=pairs -o out", "expected the form en=FILE"),
+        ("vocab --text pt-BR=en -o out", "write _ for -, as in pt_BR"),
+        ("vocab --pairs en-fr=en, -o out", "a file's name is empty"),
         ("vocab --pairs en=pairs -o out", "expected the form en-fr=FILE or"),
         ("vocab --pairs en-en=pairs -o out", "'en-en' is neither"),
         ("vocab --pairs en-fr=en -o out", "en, line 1: no tab"),

@@ -9,6 +9,7 @@ import torch
 
 from fastnmt.errors import InputError
 from fastnmt.ops.functional import NO_TOKEN
+from fastnmt.text.tokenizer import learn_tokenizer
 from fastnmt.training.token_store import TokenStore, write_store
 from fastnmt.xlm import pretraining
 from fastnmt.xlm.files import load_model, save_model
@@ -189,6 +190,8 @@ def test_every_preset_resolves(kind, preset):
         ({"vocabulary": None}, "give --vocab"),
         ({"preset": "cgru"}, "no XLM preset 'cgru'"),
         ({"settings": {"heads": 5}}, "5 heads do not divide"),
+        ({"settings": {"width": 2**62}}, "width is .* from 1 to 1,048,576"),
+        ({"vocabulary": learn_tokenizer(LINES, 20, "word")}, "without byte_fallback"),
         ({"settings": {"stream_length": 513}}, "the model has 512 positions"),
         ({"settings": {"mask_shar": 0.1}}, "the nearest is 'mask_share'"),
         ({"init_from": "lm"}, "the given vocabulary does not match that of lm"),

@@ -190,6 +190,8 @@ def test_each_half_starts_from_its_model(tmp_path, monkeypatch, options, encoder
         ({"init_from": "lm", "decoder_from": "toy", "vocabulary": None}, "of toy does not match"),
         ({"init_from": "lm", "decoder_from": "deep", "vocabulary": None}, "layers is 3 in deep"),
         ({"init_from": "lm", "vocabulary": None, "text": {"en-ro": []}}, "language 'ro'"),
+        ({"init_from": "toy", "encoder_from": "toy", "decoder_from": "toy"}, "no half for --init"),
+        ({"settings": {"patience": 2}}, "patience needs --valid-pairs"),
         ({"init_from": "missing"}, "cannot load missing"),
         ({"init_from": "built-in"}, "not an XLM model"),
     ],

@@ -5,6 +5,7 @@ import pytest
 import sentencepiece
 
 from fastnmt.errors import InputError
+from fastnmt.text.corpus import Corpus
 from fastnmt.xlm.sampling import draw_language, language_shares
 from fastnmt.xlm.vocabulary import learn_vocabulary, load_vocabulary, sample_languages
 from tests.xlm.support import LINES, assert_rate, tokenizer
@@ -46,6 +47,23 @@ def test_sampling_gives_a_small_language_its_words():
     assert "▁नमस्ते" in learn_vocabulary(text, 290, 0.0).pieces
 
 
+def test_a_language_whose_lines_are_documents_gets_its_tokens():
+    words = {"de": "Donaudampfschiff " * 999, "zh": "我们" * 999}
+    samples = sample_languages({code: [line] for code, line in words.items()}, 1.0, 1000)
+    assert Counter(" ".join(samples["de"]).split()) == {"Donaudampfschiff": 999}
+    assert Counter("".join(samples["zh"])) == Counter(words["zh"])
+    assert "我们" in learn_vocabulary({"en": LINES, "zh": [words["zh"]]}, 330).pieces
+
+
+def test_it_reads_what_training_reads(tmp_path):
+    (path := tmp_path / "de").write_text(LINES[2])
+    given = {"en-fr": iter([LINES[:2]]), "de": Corpus(path)}
+    plain = {code: [line] for code, line in zip(("en", "fr", "de"), LINES, strict=True)}
+    assert learn_vocabulary(given, 330).proto == learn_vocabulary(plain, 330).proto
+    with pytest.raises(TypeError, match="de needs lines or rows"):
+        learn_vocabulary({"de": str(path)})
+
+
 def test_no_text_holds_the_mask():
     assert tokenizer().unk not in tokenizer().encode("<unk> ⁇ 🙂 未知 \x07")
 
@@ -56,7 +74,8 @@ def test_no_text_holds_the_mask():
         (({},), "no text"),
         (({"en": LINES, "fr": ["", " "]},), "text of fr is empty"),
         (({"en": LINES}, 0), "size is 0"),
-        (({"en": LINES}, 100), "cannot hold"),
+        (({"en": LINES}, 1), "cannot hold"),
+        (({"en-fr": LINES},), "en-fr needs a source and a target"),
         (({"en": LINES}, 400, float("nan")), "alpha is nan"),
         (({"en": LINES}, 400, 0.5, 0), "sample is 0"),
     ],
