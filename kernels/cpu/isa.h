@@ -56,6 +56,8 @@ void weighted_sum(const WeightedSumArgs&);
 void attend(const HeadsArgs&);
 void select(const SelectArgs&, Range columns);
 void offer(const float* logits, Range columns, const uint8_t* banned, Shortlist&);
+int count_above(const float* logits, int size, float floor);
+int gather_above(const float* logits, int size, float floor, Candidate* out);
 void mix(const float* x, float x_shift, float* total, float total_shift, int size);
 void weigh(const float* logits, int size, float scale, float* weights, float* sums);
 int64_t spin(bool int8, int64_t rounds);

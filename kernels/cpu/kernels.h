@@ -304,6 +304,9 @@ struct Kernels {
   void (*select)(const SelectArgs&, Range columns);  // `columns` begins at a segment.
   // Offers a row of logits, padded with -inf to whole grains.
   void (*offer)(const float* logits, Range columns, const uint8_t* banned, Shortlist&);
+  // Of such a row: how many are above `floor`, and those themselves, in order of id.
+  int (*count_above)(const float* logits, int size, float floor);
+  int (*gather_above)(const float* logits, int size, float floor, Candidate* out);
   // total = log(exp(total - total_shift) + exp(x - x_shift)).
   void (*mix)(const float* x, float x_shift, float* total, float total_shift, int size);
   // weights = exp((logits - their maximum) * scale), and the sum of each grain of them. The logits

@@ -1,5 +1,5 @@
 // The output layer, with log-sum-exp and top-k as its epilogue: logits never leave the cache.
-// Ensembles and draws from the whole vocabulary keep them, and then work a row at a time.
+// Ensembles, long shortlists and draws from all tokens keep them, and then work a row at a time.
 #include "kernels/cpu/product.h"
 
 namespace fastnmt::cpu::FASTNMT_ISA {
@@ -10,15 +10,18 @@ struct Running {
   Vec maximum, sum;
 };
 
+[[gnu::always_inline]] inline uint32_t bits_above(const float* grain, float floor) {
+  uint32_t above = 0;
+  for (int i = 0; i < kColumnGrain; i += kLanes)
+    above |= greater_bits(load(grain + i), splat(floor)) << i;
+  return above;
+}
+
 [[gnu::always_inline]] inline void offer_block(const float* logits, Range columns,
                                                const uint8_t* banned, Shortlist& shortlist) {
   for (int first = columns.begin; first < columns.end; first += kColumnGrain) {
     const float* grain = logits + (first - columns.begin);
-    const Vec floor = splat(shortlist.floor);
-    uint32_t above = 0;
-    for (int i = 0; i < kColumnGrain; i += kLanes)
-      above |= greater_bits(load(grain + i), floor) << i;
-    for (; above; above &= above - 1) {
+    for (uint32_t above = bits_above(grain, shortlist.floor); above; above &= above - 1) {
       const int i = __builtin_ctz(above);
       if (grain[i] > shortlist.floor && !banned[first + i]) shortlist.offer({grain[i], first + i});
     }
@@ -92,6 +95,28 @@ void select(const SelectArgs& args, Range columns) {
 
 void offer(const float* logits, Range columns, const uint8_t* banned, Shortlist& shortlist) {
   offer_block(logits, columns, banned, shortlist);
+}
+
+int count_above(const float* logits, int size, float floor) {
+  Ints even{}, odd{};  // A comparison that holds is -1.
+  for (int i = 0; i < size; i += 2 * kLanes) {
+    even -= load(logits + i) > floor;
+    odd -= load(logits + i + kLanes) > floor;
+  }
+  int count = 0;
+  for (int lane = 0; lane < kLanes; ++lane) count += even[lane] + odd[lane];
+  return count;
+}
+
+int gather_above(const float* logits, int size, float floor, Candidate* out) {
+  int count = 0;
+  for (int first = 0; first < size; first += kColumnGrain) {
+    for (uint32_t above = bits_above(logits + first, floor); above; above &= above - 1) {
+      const int id = first + __builtin_ctz(above);
+      out[count++] = {logits[id], id};
+    }
+  }
+  return count;
 }
 
 void mix(const float* x, float x_shift, float* total, float total_shift, int size) {

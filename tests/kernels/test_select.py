@@ -51,3 +51,14 @@ def test_logits_far_from_zero_and_from_each_other(kernels, offset, slope):
     ids, values = zip(*select_among(kernels, logits, 3), strict=True)
     assert list(ids) == expected.indices.tolist()
     assert_within(values, expected.values, rounding(1))
+
+
+@pytest.mark.parametrize("k", [23, 24, 300, 5000])
+@pytest.mark.parametrize("spread", [0, 1e-6, 1, 30, 1e5, 1e30])
+def test_long_lists_are_a_stable_sort(kernels, k, spread):
+    """With many ties, both signs of zero, and one logit that is far from the rest."""
+    logits = np.float32(spread * np.random.default_rng(k).normal(size=3001).round(2))
+    logits[1234] = 50
+    found = select_among(kernels, logits, k)
+    assert [i for i, _ in found] == np.argsort(-logits, kind="stable")[:k].tolist()
+    assert found[:5] == select_among(kernels, logits, 5)  # The same bits by either path.

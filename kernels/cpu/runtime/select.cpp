@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "kernels/cpu/runtime/ranking.h"
+
 namespace fastnmt::cpu {
 namespace {
 
@@ -68,12 +70,19 @@ class Chooser {
 
   bool draws_from_all() const { return !choice_.draws.empty() && k_ == layer_.weight.units(); }
 
+  // Whether heaps of this size would take longer than storing the logits and ranking them.
+  bool is_long(int64_t shortlist) const { return shortlist >= std::max(24, columns_ / 512); }
+
+  int64_t longest_shortlist() const {
+    int64_t most = k_;
+    for (int row = 0; row < rows_ && !choice_.bans.empty(); ++row)
+      most = std::max<int64_t>(most, capacity_of(row));
+    return most;
+  }
+
   // The product's epilogue keeps the best candidates: k, and one more for each of the row's bans.
   void from_shortlists(ConstRows x) {
-    const auto capacity_of = [&](int row) { return k_ + int(choice_.bans_of(row).size()); };
-    int64_t most = k_;
-    for (const Choice::Ban& ban : choice_.bans)
-      most = std::max<int64_t>(most, capacity_of(ban.row));
+    const int64_t most = longest_shortlist();
     const int parts = layer_.weight.plan(context_, rows_, kSegmentColumns);
     // Each part has its own shortlists, on its own cache lines.
     const int64_t part_stride = round_up(rows_, 8);
@@ -81,7 +90,7 @@ class Chooser {
     Shortlist* shortlists = context_.shortlists.reserve(parts * part_stride);
     const Operand operand = layer_.weight.prepare(context_, x, rows_);
     float* forced_logits = context_.floats[0].reserve(rows_);
-    float* weights = context_.floats[4].reserve(k_);
+    float* weights = context_.floats[4].reserve(scratch_to_draw(k_));
 
     context_.team->split(columns_, kSegmentColumns, parts, [&](Range mine, int part) {
       const int64_t first = part * part_stride;
@@ -104,6 +113,7 @@ class Chooser {
       for (const Choice::Ban& ban : choice_.bans_of(row))
         end = std::remove_if(merged, end, [&](Candidate one) { return one.id == ban.id; });
       if (choice_.forced[row] >= 0) *end++ = {forced_logits[row], choice_.forced[row]};
+      std::sort(merged, end, better);
       finish(row, {merged, end}, log_sum_exp(partials_[row], segments_), weights);
     }
     out_.overflowed = overflowed_;
@@ -133,12 +143,12 @@ class Chooser {
       });
     }
 
-    const View<Candidate> heaps = context_.candidates.rows(parts, k_);
-    const Rows weights = context_.floats[4].rows(parts, columns_ + columns_ / kColumnGrain);
+    const View<Candidate> heaps = context_.candidates.rows(parts, is_long(k_) ? 2 * columns_ : k_);
+    const Rows weights = context_.floats[4].rows(parts, scratch_to_draw(columns_));
     for_rows([&](int row, int part) {
-      const int count = shortlist(row, mixed[row], heaps[part], weights[part]);
       const double total = totals[row] + std::log(outputs.size());
-      finish(row, {heaps[part], size_t(count)}, total, weights[part]);
+      finish(row, shortlist(row, mixed[row], float(total), heaps[part], weights[part]), total,
+             weights[part]);
     });
     out_.overflowed = overflowed_;
   }
@@ -146,6 +156,8 @@ class Chooser {
  private:
   // A pass with an exponential costs about this many of a product's multiply-adds.
   static constexpr int kWorkForLogit = 16;
+
+  int capacity_of(int row) const { return k_ + int(choice_.bans_of(row).size()); }
 
   void store_logits(const Output& output, Rows logits) {
     const Packed& weight = output.layer->weight;
@@ -157,40 +169,47 @@ class Chooser {
                          [&](Range mine, int) { weight.kernels().select(args, mine); });
   }
 
-  // Puts a row's candidates in `to`, and counts them. A draw from all tokens leaves just one.
-  int shortlist(int row, float* logits, Candidate* to, float* weights) const {
-    if (const int32_t id = choice_.forced[row]; id >= 0) {
-      *to = {logits[id], id};
-      return 1;
-    }
+  // A row's candidates, best first, somewhere in `to`. A draw from all tokens leaves just one.
+  std::span<Candidate> shortlist(int row, float* logits, float total, Candidate* to,
+                                 float* weights) const {
+    const auto only = [&](int32_t id) { return std::span(&(*to = {logits[id], id}), 1); };
+    if (choice_.forced[row] >= 0) return only(choice_.forced[row]);
     for (const Choice::Ban& ban : choice_.bans_of(row)) logits[ban.id] = -kInfinity;
-    if (!draws_from_all()) {
+    if (!draws_from_all() && !is_long(k_)) {
       Shortlist best{to, 0, k_, -kInfinity};
       kernels_.offer(logits, {0, columns_}, banned_, best);
-      return best.size;
+      std::sort(to, to + best.size, better);
+      return {to, size_t(best.size)};
     }
     for (const int32_t id : layer_.suppressed)
       if (banned_[id]) logits[id] = -kInfinity;
-    const std::span sums(weights + columns_, columns_ / kColumnGrain);
-    kernels_.weigh(logits, columns_, 1 / choice_.temperature, weights, sums.data());
-    double target = choice_.draws[row] * sum_of(sums);
-    const int first = locate(sums, target) * kColumnGrain;
-    if (first < 0) return 0;
-    const int32_t id = first + locate({weights + first, kColumnGrain}, target);
-    *to = {logits[id], id};
-    return 1;
+    if (!draws_from_all()) return rank_best(kernels_, {logits, size_t(columns_)}, k_, total, to);
+    const int id = draw(row, logits, columns_, weights);
+    return id < 0 ? std::span<Candidate>() : only(id);
   }
 
-  // Reports the best k of `found`, or one drawn from them. `weights` is scratch for k.
+  // An index into `logits`, which are whole grains and may be `weights`; or -1 if all are -inf.
+  int draw(int row, const float* logits, int size, float* weights) const {
+    const std::span sums(weights + size, size / kColumnGrain);
+    kernels_.weigh(logits, size, 1 / choice_.temperature, weights, sums.data());
+    double target = choice_.draws[row] * sum_of(sums);
+    const int first = locate(sums, target) * kColumnGrain;
+    return first < 0 ? -1 : first + locate({weights + first, kColumnGrain}, target);
+  }
+
+  static int64_t scratch_to_draw(int size) {
+    return round_up(size, kColumnGrain) / kColumnGrain * (kColumnGrain + 1);
+  }
+
+  // Reports the first k of `found`, or one drawn from them.
   void finish(int row, std::span<Candidate> found, double total, float* weights) {
     if (!std::isfinite(total)) return static_cast<void>(overflowed_ = true);
-    std::sort(found.begin(), found.end(), better);
     found = found.first(std::min<size_t>(k_, found.size()));
     if (!choice_.draws.empty() && found.size() > 1) {
-      for (size_t i = 0; i < found.size(); ++i)
-        weights[i] = std::exp((found[i].value - found[0].value) / choice_.temperature);
-      double target = choice_.draws[row] * sum_of({weights, found.size()});
-      found = found.subspan(locate({weights, found.size()}, target), 1);
+      const int size = int(round_up(found.size(), kColumnGrain));
+      for (int i = 0; i < size; ++i)
+        weights[i] = i < std::ssize(found) ? found[i].value : -kInfinity;
+      found = found.subspan(draw(row, weights, size, weights), 1);
     }
     out_.counts[row] = int(found.size());
     Candidate* to = &out_.candidates[int64_t{row} * out_.k];
@@ -245,7 +264,9 @@ Selector::Selector(Packed packed, std::span<const int32_t> ids)
 void select(Context& context, std::span<const Output> outputs, const Choice& choice,
             Selection& out) {
   Chooser chooser(context, *outputs[0].layer, choice, out);
-  if (outputs.size() > 1 || chooser.draws_from_all()) return chooser.from_logits(outputs);
+  if (outputs.size() > 1 || chooser.draws_from_all() ||
+      chooser.is_long(chooser.longest_shortlist()))
+    return chooser.from_logits(outputs);
   chooser.from_shortlists(outputs[0].x);
 }
 
