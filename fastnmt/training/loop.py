@@ -146,6 +146,7 @@ class Loop:
             ends_epoch = self.settings.schedule == "plateau" and int(state.epochs) > int(epochs)
             if ends_epoch or self._is_due(done, bool(may_validate)):
                 self._validate(ends_epoch)
+                state.clock_share = self._tick()[0]  # It may have used the time up.
             elif must_save:
                 self.workers.from_first(self._save)
             if must_stop:
@@ -195,7 +196,9 @@ class Loop:
             passed = now - self._ticked
             share = state.clock_share + (1 - state.clock_share) * passed / max(left, 1e-9)
             share = min(share, 1.0) if left > 0 else 1.0
-            may_validate = state.validation_seconds <= _VALIDATION_SHARE * state.recent["time"]
+            may_validate = state.validation_seconds <= _VALIDATION_SHARE * state.recent.get(
+                "time", 0
+            )
         self._ticked = now
         values = [share, may_validate, now >= self._save_due, self.control.stop.is_set()]
         if self.workers.count == 1:

@@ -235,3 +235,12 @@ def test_slow_validations_are_spaced_out_and_left_time_for(tmp_path, monkeypatch
     end = train(tmp_path, epochs=9999, valid_every=0, control=Control(10, lambda: now)).log[-1]
     assert 590 <= now <= 600
     assert 5 * end["updates"] >= 0.9 * 600
+
+
+def test_a_validation_that_uses_the_time_up_is_the_last(tmp_path, monkeypatch):
+    times, validate = [0.0], TranslationTask.validate
+    monkeypatch.setattr(
+        TranslationTask, "validate", lambda task: times.append(70) or validate(task)
+    )
+    result = train(tmp_path, control=Control(1, lambda: sum(times)))
+    assert (result.log[-1]["limit"], times) == ("minutes", [0, 70])
