@@ -61,7 +61,23 @@ class LoopSettings:
 
 
 @dataclass(frozen=True)
-class TrainingSettings(LoopSettings):
+class TextSettings(LoopSettings):
+    """With the rows that are used, and their batches."""
+
+    batch_tokens: int = 1200
+    batch_sentences: int = 0
+    max_length: int = 100
+    max_length_ratio: float = 3.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._need_positive("batch_tokens", "max_length")
+        if self.max_length_ratio < 1:
+            raise InputError(f"max_length_ratio is {self.max_length_ratio}; it must be at least 1")
+
+
+@dataclass(frozen=True)
+class TrainingSettings(TextSettings):
     """With what a translator or a recurrent language model needs besides."""
 
     source_vocabulary: Vocabulary = "subword"
@@ -69,11 +85,7 @@ class TrainingSettings(LoopSettings):
     vocab_size: int = 8000
     fit_vocabulary: bool = True
     vocab_sample: int = 100_000
-    batch_tokens: int = 1200
-    batch_sentences: int = 0
     label_smoothing: float = 0.1
-    max_length: int = 100
-    max_length_ratio: float = 3.0
     initialization: Literal["scaled", "groundhog", "uniform", "glorot"] = "scaled"
     init_scale: float = 0.1
     valid_metric: Literal["bleu", "loss"] = "bleu"
@@ -82,13 +94,11 @@ class TrainingSettings(LoopSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._need_positive("vocab_size", "vocab_sample", "batch_tokens", "max_length")
+        self._need_positive("vocab_size", "vocab_sample")
         self._need_positive("init_scale", "valid_beam")
         self._need_below_one("label_smoothing")
         if self.init_scale > 100:
             raise InputError(f"init_scale is {self.init_scale}; it must be at most 100")
-        if self.max_length_ratio < 1:
-            raise InputError(f"max_length_ratio is {self.max_length_ratio}; it must be at least 1")
         if self.valid_beam > 256:
             raise InputError(f"valid_beam is {self.valid_beam}; it must be at most 256")
 

@@ -33,8 +33,7 @@ class Description(NamedTuple):
     directions: list[tuple[str, str]]
 
     def refusal(self, wanted: str) -> ModelError:
-        noun, advice = _KINDS[self.kind]
-        return ModelError(f"it is {noun}, not {wanted}; {advice}")
+        return ModelError(f"it is {noun(self.kind)}, not {wanted}; {_KINDS[self.kind][1]}")
 
     def direction(self, languages: Languages, path: Path) -> tuple[str, str]:
         """The only one that fits."""
@@ -61,6 +60,10 @@ class Description(NamedTuple):
                 "and --target-language, or source_language= and target_language="
             )
         return fitting[0]
+
+
+def noun(kind: str) -> str:
+    return _KINDS[kind][0] if kind else "an XLM model"
 
 
 def name_directions(directions: Sequence[tuple[str, str]]) -> str:

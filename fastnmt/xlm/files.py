@@ -11,7 +11,7 @@ from fastnmt.errors import InputError, ModelError
 from fastnmt.export.model_file import ModelFile
 from fastnmt.stored import ModelPath, locate
 from fastnmt.text.tokenizer import load_tokenizer
-from fastnmt.xlm.description import is_names
+from fastnmt.xlm.description import is_names, noun
 from fastnmt.xlm.models import Classifier, EncoderDecoder, Model, Pretrained
 from fastnmt.xlm.transformer import Config
 
@@ -37,10 +37,10 @@ def build_model(file: ModelFile, kind: type[M], path: ModelPath) -> M:
     """It shares the file's fp32 tensors. `path` is for messages."""
     try:
         if "xlm" not in file.manifest:
-            raise ModelError(f"it is not {kind.NOUN}; `fastnmt xlm` makes those")
+            raise ModelError(f"it is not {noun(kind.KIND)}; `fastnmt xlm` makes those")
         model = _build(file)
         if not isinstance(model, kind):
-            raise ModelError(f"it is {model.NOUN}, and this needs {kind.NOUN}")
+            raise ModelError(f"it is {noun(model.KIND)}, and this needs {noun(kind.KIND)}")
     except InputError as error:
         raise ModelError(f"cannot load {locate(path)}: {error}") from None
     return model.eval()

@@ -17,8 +17,7 @@ Pair = tuple[str, str]  # Of languages.
 
 
 class Model(nn.Module):
-    KIND: ClassVar[str]  # In the model file.
-    NOUN: ClassVar[str] = "an XLM model"  # In messages.
+    KIND: ClassVar[str] = ""  # In the model file.
 
     def __init__(self, config: Config, tokenizer: Tokenizer, languages: Sequence[str]) -> None:
         super().__init__()
@@ -57,7 +56,7 @@ def _wanted(answers: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Pretrained(Model):
-    KIND, NOUN = "pretrained", "a pretrained XLM model"
+    KIND = "pretrained"
 
     def __init__(
         self,
@@ -90,7 +89,7 @@ class Pretrained(Model):
 
 
 class Classifier(Model):
-    KIND, NOUN = "classifier", "an XLM classifier"
+    KIND = "classifier"
 
     def __init__(
         self, config: Config, tokenizer: Tokenizer, languages: Sequence[str], labels: Sequence[str]
@@ -115,7 +114,7 @@ class Classifier(Model):
 class EncoderDecoder(Model):
     """Both halves serve every language; the decoder's language embedding chooses the output's."""
 
-    KIND, NOUN = "translator", "an XLM translator"
+    KIND = "translator"
 
     def __init__(
         self,

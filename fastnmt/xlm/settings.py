@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
 from fastnmt.errors import InputError
-from fastnmt.training.settings import LoopSettings, choose_epochs
+from fastnmt.training.settings import TextSettings, choose_epochs
 from fastnmt.training.values import sort_values
 from fastnmt.xlm.objectives import MASK_SHARE
 from fastnmt.xlm.transformer import Config
@@ -18,23 +18,14 @@ PRESETS = tomllib.loads(Path(__file__).with_name("presets.toml").read_text("utf-
 
 
 @dataclass(frozen=True)
-class Settings(LoopSettings):
+class Settings(TextSettings):
     TABLE: ClassVar[str]  # Within a preset.
 
     learning_rate: float = 0.001
     warm_up: float = 0.1
     average: int = 1
     batch_tokens: int = 1024
-    batch_sentences: int = 0
-    max_length: int = 100
-    max_length_ratio: float = 3.0
     initialization: Literal["local", "paper"] = "local"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._need_positive("batch_tokens", "max_length")
-        if self.max_length_ratio < 1:
-            raise InputError(f"max_length_ratio is {self.max_length_ratio}; it must be at least 1")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from fastnmt.errors import InputError
 from fastnmt.stored import ModelPath
 from fastnmt.text.tokenizer import Tokenizer
 from fastnmt.training.run import describe_model
+from fastnmt.xlm.description import noun
 from fastnmt.xlm.files import load_model
 from fastnmt.xlm.models import Model
 from fastnmt.xlm.settings import SIZES
@@ -45,7 +46,9 @@ class Start:
         self.config: Config | None = next((model.config for model in self.models.values()), None)
         for path, model in self.models.items():
             if not isinstance(model, kinds):
-                raise InputError(f"{path} is {model.NOUN}, and this needs {kinds[0].NOUN}")
+                raise InputError(
+                    f"{path} is {noun(model.KIND)}, and this needs {noun(kinds[0].KIND)}"
+                )
             for key in SIZES:
                 if (own := getattr(model.config, key)) != (theirs := getattr(self.config, key)):
                     raise InputError(f"{key} is {own} in {path}, but {theirs} in {first}")
