@@ -18,8 +18,9 @@ run: .venv/built
 test: .venv/tools .venv/built
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -p no:benchmark
 
-bench: .venv/tools .venv/built
-	$(BIN)/pytest bench
+# Rewrites the tables and charts of the benchmarks that it runs.
+bench: .venv/tools .venv/built opennmt
+	$(BIN)/pytest $(or $(addprefix bench/,$(ONLY)),bench) --page=docs/performance.md
 
 # On the machine's own PyTorch: no .venv, and nothing is downloaded.
 REPORT ?= build/gpu-report.json

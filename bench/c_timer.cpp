@@ -1,9 +1,12 @@
-// The C library's side of test_c_library.py. It prints seconds.
-//   c_timer batch|singly MODEL THREADS < lines   the whole, or the median line; then the lines
-//   c_timer step NETWORK                         the median step of one stream
+// The C library's side of the benchmarks. It prints seconds.
+//   c_timer batch|singly|score MODEL THREADS [OPTION VALUE ...] < lines
+//       the whole, or the median line; then the translations. `score` reads sources, then targets.
+//   c_timer step NETWORK
+//       the median step of one stream
 #include <chrono>
 #include <fastnmt.hpp>
 #include <iostream>
+#include <map>
 
 namespace {
 
@@ -19,18 +22,50 @@ double median(std::vector<double> samples) {
   return samples[samples.size() / 2];
 }
 
-void translate(bool singly, const char* path, int threads) {
+fastnmt::Options options_from(char** words, std::string& prefix) {
+  fastnmt::Options options;
+  const std::map<std::string, int32_t*> fields = {
+      {"beam_size", &options.beam_size},   {"n_best", &options.n_best},
+      {"gnmt", &options.gnmt},             {"min_length", &options.min_length},
+      {"max_length", &options.max_length}, {"no_repeat_ngram", &options.no_repeat_ngram},
+      {"sample", &options.sample},         {"top_k", &options.top_k},
+      {"attention", &options.attention}};
+  for (; *words; words += 2) {
+    const std::string name = words[0];
+    if (name == "prefix") {
+      prefix = words[1];
+    } else if (name == "seed") {
+      options.seed = std::stoul(words[1]);
+    } else {
+      *fields.at(name) = std::stoi(words[1]);
+    }
+  }
+  return options;
+}
+
+void translate(const std::string& mode, char** words) {
   fastnmt::LoadOptions loading;
-  loading.threads = threads;
-  const fastnmt::Translator translator(path, loading);
+  loading.threads = std::stoi(words[1]);
+  const fastnmt::Translator translator(words[0], loading);
+  std::string prefix;
+  const fastnmt::Options options = options_from(words + 2, prefix);
   std::vector<std::string> lines;
   for (std::string line; std::getline(std::cin, line);) lines.push_back(line);
+  const std::vector<std::string> prefixes(prefix.empty() ? 0 : lines.size(), prefix);
 
-  std::vector<fastnmt::Translation> results = translator.translate_batch(lines);  // To warm up.
+  translator.translate_batch(std::vector<std::string>(40, "A dog runs."));  // To warm up.
+  std::vector<fastnmt::Translation> results;
   std::vector<double> samples;
-  if (!singly) samples.push_back(seconds([&] { results = translator.translate_batch(lines); }));
-  for (size_t i = 0; singly && i < lines.size(); ++i)
-    samples.push_back(seconds([&] { results[i] = translator.translate(lines[i]); }));
+  if (mode == "batch") {
+    samples = {seconds([&] { results = translator.translate_batch(lines, options, prefixes); })};
+  } else if (mode == "score") {
+    const auto middle = lines.begin() + static_cast<std::ptrdiff_t>(lines.size() / 2);
+    const std::vector<std::string> sources(lines.begin(), middle), targets(middle, lines.end());
+    samples = {seconds([&] { translator.score(sources, targets); })};
+  } else {
+    for (const std::string& line : lines)
+      samples.push_back(seconds([&] { results.push_back(translator.translate(line, options)); }));
+  }
   std::cout << median(samples) << '\n';
   for (const fastnmt::Translation& result : results) std::cout << result.text << '\n';
 }
@@ -61,6 +96,6 @@ int main(int, char** argv) {
   if (mode == "step") {
     step(argv[2]);
   } else {
-    translate(mode == "singly", argv[2], std::stoi(argv[3]));
+    translate(mode, argv + 2);
   }
 }

@@ -2,13 +2,18 @@
 
 import math
 import statistics
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
 
 import pytest
 
-from fastnmt import _native
+from bench import page
+from fastnmt.benchmark import machine
 from fastnmt.benchmark.timing import seconds_taken, settle
 
-_figures = []
+_collected = defaultdict(lambda: defaultdict(list))  # By file and test, even if deselected.
+_figures, _finished = {}, set()
 
 
 @pytest.fixture
@@ -37,27 +42,79 @@ def once(benchmark):
     return lambda function: benchmark.pedantic(function, rounds=1)
 
 
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    from tests.capi.library import Library, need_sentencepiece
+
+    need_sentencepiece()
+    return Library.install(tmp_path_factory.mktemp("library"))
+
+
+@pytest.fixture(scope="session")
+def build(library):
+    """Compiles a C++ program against the C library."""
+    root = Path(__file__).parent.parent
+    return cache(
+        lambda name: library.compile(root / name, "-O2", packages=["fastnmt", "sentencepiece"])
+    )
+
+
 @pytest.fixture
 def figure(request):
-    """Records a figure. The benchmark fails at its end if any missed its target."""
-    missed = []
+    """Records a figure. The benchmark fails at its end if any missed its target.
 
-    def figure(name, value, least=-math.inf, most=math.inf):
-        target = f">= {least}" if least > -math.inf else f"<= {most}" if most < math.inf else ""
-        if not least <= value <= most:
-            missed.append(name)
-            target += "  MISSED"
-        _figures.append((request.node.name, f"  {name:52}{value:12,.3f}  {target}"))
-        if benchmark := request.node.funcargs.get("benchmark"):
-            benchmark.extra_info[name] = value
+    In the test's table its name is the row. The column is the test's case, unless one is given.
+    """
+    node = request.node
+    own = _figures[node] = []
+
+    def figure(name, value, least=-math.inf, most=math.inf, column=None):
+        case = node.callspec.id.replace("-", ", ") if hasattr(node, "callspec") else ""
+        own.append(page.Figure(name, case if column is None else column, value, least, most))
+        if benchmark := node.funcargs.get("benchmark"):
+            benchmark.extra_info[f"{column}: {name}" if column else name] = value
 
     yield figure
-    assert not missed
+    assert not [one for one in own if one.is_missed]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--page", type=Path, help="rewrite this page's tables and charts")
+
+
+def pytest_configure(config):
+    if config.getoption("page") and any("::" in argument for argument in config.args):
+        raise pytest.UsageError("--page takes whole files; choose among their tests with -k")
+
+
+def pytest_itemcollected(item):
+    _collected[item.path.name][item.originalname].append(item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A table is written once all its cases have run, so that a later crash loses nothing."""
+    report = yield
+    if call.when == "call" and report.passed:
+        _finished.add(item)
+        if path := item.config.getoption("page"):
+            found = {
+                test: _finished.issuperset(cases) and [x for one in cases for x in _figures[one]]
+                for test, cases in _collected[item.path.name].items()
+            }
+            page.update(path, item.path.name, found, machine.headline())
+    return report
 
 
 def pytest_terminal_summary(terminalreporter):
-    terminalreporter.section(f"figures, with {_native.Kernels().isa} kernels")
-    for i, (test, line) in enumerate(_figures):
-        if i == 0 or test != _figures[i - 1][0]:
-            terminalreporter.line(test)
-        terminalreporter.line(line)
+    terminalreporter.section(f"figures, on {machine.headline()}")
+    for test, figures in _figures.items():
+        terminalreporter.line(test.name)
+        for one in figures:
+            name = (
+                one.row
+                if one.column in test.name.replace("-", ", ")
+                else f"{one.row}, {one.column}"
+            )
+            verdict = one.target + "  MISSED" * one.is_missed
+            terminalreporter.line(f"  {name:60}{one.value:12,.3f}  {verdict}")

@@ -25,18 +25,18 @@ SENTENCE = "Where is the station?"
 )
 def test_new_process_to_first_translation(figure, arguments):
     seconds, megabytes = zip(*(measure(*arguments) for _ in range(11)), strict=True)
-    figure("seconds, median", statistics.median(seconds), most=0.3)
-    figure("MB resident", max(megabytes), most=100)
+    figure("New process to first translation, seconds", statistics.median(seconds), most=0.3)
+    figure("Its peak MB", max(megabytes), most=100)
 
 
 def test_tatoeba(benchmark, figure):
     sources, references = read_pairs(data_file("data/tatoeba/test.en-fr.tsv.gz"))
     translator = Translator(threads=2)
     results = benchmark(translator.translate, sources)
-    figure("sentences a second", len(sources) / benchmark.stats["median"])
+    figure("Sentences a second", len(sources) / benchmark.stats["median"])
     singly = OneAtATime(translator.translate, sources, rounds=1)
     singly()
-    figure("one at a time: median ms", 1000 * singly.median)
+    figure("One at a time: median ms", 1000 * singly.median)
     bleu, chrf = corpus_metrics([result.text for result in results], [references])
     figure("BLEU", bleu.score, least=45)
     figure("chrF", chrf.score)
@@ -51,7 +51,7 @@ def test_a_million_lines(figure, tmp_path):
             file.writelines(f"{line}\n" for line in islice(cycle(sources), count))
         seconds, megabytes = measure(CLI, "translate", "-i", source, "-o", output, "--threads", 2)
         assert output.read_bytes().count(b"\n") == count
-        figure(f"{count:,} lines: lines a second", count / seconds)
-        figure(f"{count:,} lines: MB resident", megabytes)
+        figure(f"{count:,} lines through the command: lines a second", count / seconds)
+        figure(f"{count:,} lines through the command: MB resident", megabytes)
         peaks.append(megabytes)
-    figure("growth in memory", peaks[1] / peaks[0], most=1.1)
+    figure("Growth in memory", peaks[1] / peaks[0], most=1.1)

@@ -2,7 +2,6 @@
 
 import os
 import time
-from functools import partial
 
 import numpy as np
 import pytest
@@ -10,25 +9,11 @@ from torch import nn
 
 import fastnmt
 from bench.process import measure
-from fastnmt.benchmark.timing import Stopwatch, seconds_taken
-from fastnmt.benchmark.translation import OneAtATime
+from fastnmt.benchmark.timing import Stopwatch
 from fastnmt.stored import BUILT_IN
-from fastnmt.text.corpus import read_pairs
-from tests.capi.library import Library, need_sentencepiece, run
-from tests.support import ROOT, data_file
+from tests.capi.library import run
 
-ROUNDS, THREADS, LINES = 5, 2, 2000
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    need_sentencepiece()
-    return Library.install(tmp_path_factory.mktemp("library"))
-
-
-@pytest.fixture
-def build(library):
-    return lambda name: library.compile(ROOT / name, "-O2", packages=["fastnmt", "sentencepiece"])
+ROUNDS = 5
 
 
 @pytest.fixture
@@ -44,34 +29,7 @@ def turns(benchmark):
 
 def test_size(figure, library, tmp_path):
     run("strip", library.path, "-o", tmp_path / "stripped")
-    figure("MB, stripped", (tmp_path / "stripped").stat().st_size / 1e6, most=2)
-
-
-def test_translating(figure, build, turns):
-    lines = read_pairs(data_file("data/tatoeba/test.en-fr.tsv.gz"))[0][:LINES]
-    translate = partial(fastnmt.Translator(threads=THREADS).translate, attention=False)
-    timer, expected = build("bench/c_timer.cpp"), [result.text for result in translate(lines)]
-
-    def in_c(mode, count):
-        output = run(timer, mode, BUILT_IN, THREADS, stdin="\n".join(lines[:count]))
-        seconds, *found = output.splitlines()
-        assert found == expected[:count]
-        return float(seconds)
-
-    def singly_in_python(count):
-        (singly := OneAtATime(translate, lines[:count], rounds=1))()
-        return singly.median
-
-    c_batch, python_batch, c_singly, python_singly = turns(
-        partial(in_c, "batch", LINES),
-        partial(seconds_taken, partial(translate, lines)),
-        partial(in_c, "singly", LINES // 4),
-        partial(singly_in_python, LINES // 4),
-    )
-    figure("C++: sentences a second", LINES / c_batch)
-    figure("Python: sentences a second", LINES / python_batch)
-    figure("C++, one at a time: median ms", 1000 * c_singly)
-    figure("Python, one at a time: median ms", 1000 * python_singly)
+    figure("`libfastnmt.so`, stripped, MB", (tmp_path / "stripped").stat().st_size / 1e6, most=2)
 
 
 def test_new_process_to_first_translation(figure, build, turns):
@@ -84,7 +42,7 @@ def test_new_process_to_first_translation(figure, build, turns):
 
     code = f"import fastnmt; print(fastnmt.Translator().translate({sentence!r}))"
     c, python = turns(in_c, lambda: measure(code)[0])
-    figure("C++: seconds", c, most=round(python, 3))
+    figure("New C++ process to first translation, seconds", c, most=round(python, 3))
 
 
 @pytest.fixture
@@ -97,7 +55,7 @@ def one_core():
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("sizes", [(256, 256), (1, 32)], ids=str)
+@pytest.mark.parametrize("sizes", [(256, 256), (1, 32)], ids="GRU{}".format)
 def test_streaming_step(figure, build, turns, one_core, tmp_path, sizes, precision):
     fastnmt.save_layers([nn.GRU(*sizes)], path := tmp_path / "network.safetensors", precision)
     timer = build("bench/c_timer.cpp")

@@ -6,6 +6,7 @@ from bench.process import CLI, measure
 from tests.support import TOY_SIZES, data_file
 
 EUROPARL = "data/wmt/europarl.train.en-fr"
+SECONDS, MEMORY = "Seconds to the first update", "Peak MB"
 ROWS_TRAINED = 5000  # Enough random reads to touch most of the token file.
 
 
@@ -20,9 +21,9 @@ def test_ten_times_europarl(figure, tmp_path):
         files = ["--source", source, "--target", target, "-o", run, "--threads", 1]
         _, megabytes = measure(CLI, "train", *files, *(f"--set={each}" for each in settings))
         seconds = json.loads((run / "log.jsonl").read_text().splitlines()[0])["seconds"]
-        figure(f"{100_000 * times:,} pairs: seconds to the first update", seconds)
-        figure(f"{100_000 * times:,} pairs: MB resident", megabytes)
+        figure(f"{100_000 * times:,} pairs", seconds, column=SECONDS)
+        figure(f"{100_000 * times:,} pairs", megabytes, column=MEMORY)
         results.append((seconds, megabytes))
     (seconds, megabytes), (more_seconds, more_megabytes) = results
-    figure("growth in start-up time", more_seconds / seconds, most=10)
-    figure("growth in memory", more_megabytes / megabytes, most=1.15)
+    figure("Growth", more_seconds / seconds, most=10, column=SECONDS)
+    figure("Growth", more_megabytes / megabytes, most=1.15, column=MEMORY)

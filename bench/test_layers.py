@@ -1,5 +1,6 @@
 """The layers, on the shapes and beside the peers of `fastnmt bench suite`."""
 
+import math
 import statistics
 from dataclasses import replace
 from functools import partial
@@ -10,8 +11,10 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from bench.process import measure
 from fastnmt import _native
-from fastnmt.benchmark.layers import Contest, fastest
+from fastnmt.benchmark import chart
+from fastnmt.benchmark.layers import RIVALS, Comparison, Contest, fastest
 from fastnmt.benchmark.problem import Problem
+from fastnmt.benchmark.report import title
 from fastnmt.benchmark.rivals import ours
 from fastnmt.benchmark.rivals.entry import Entry
 from fastnmt.benchmark.shapes import Shape, suite
@@ -53,53 +56,66 @@ def our_entries(problem, mode, threads=(1, CORES)):
     return [entry for count in set(threads) for entry in rival(problem, "fp32", count)]
 
 
-def hold_ratios(figure, comparisons, name, mean, least=lambda comparison: -float("inf")):
-    ratios = [comparison.times_fastest_peer(name) for comparison in comparisons]
-    for comparison, ratio in zip(comparisons, ratios, strict=True):
-        figure(f"{comparison.shape}: times the best peer", ratio, least=least(comparison))
-    figure("geometric mean", statistics.geometric_mean(ratios), least=mean)
+@pytest.fixture
+def hold(figure):
+    """A column of the table: the ratio at each shape, and their mean."""
+
+    def hold(column, comparisons, ratio, mean, least=lambda comparison: -math.inf):
+        ratios = list(map(ratio, comparisons))
+        for comparison, one in zip(comparisons, ratios, strict=True):
+            figure(str(comparison.shape), one, least=least(comparison), column=column)
+        figure("Geometric mean", statistics.geometric_mean(ratios), least=mean, column=column)
+
+    return hold
+
+
+def times_torch(comparison):
+    return comparison.times_torch(ours.LIVE)
 
 
 @cells
-def test_frozen_fp32(figure, run_suite, cell):
-    comparisons = run_suite(Contest(cell, only=["frozen", "torch", "onnxruntime", "openvino"]))
-    hold_ratios(figure, comparisons, ours.FROZEN, mean=2, least=lambda _: 0.95)
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_frozen(figure, hold, run_suite, pytestconfig, cell, precision):
+    page = (cell, precision) == ("gru", "fp32") and pytestconfig.getoption("page")
+    contest = Contest(cell, precision, only=[name for name in RIVALS if page or name != "live"])
+    comparisons, column = run_suite(contest), f"{cell.upper()}, {precision}"
+    name = ours.FROZEN + " int8" * (precision == "int8")
+    ratio = partial(Comparison.times_fastest_peer, name=name)
+    if precision == "int8":
+        hold(column, comparisons, ratio, mean=2)
+        error = 100 * max(c.results[name].error for c in comparisons)
+        figure("Relative RMS error at worst, %", error, most=2, column=column)
+        return
+    hold(column, comparisons, ratio, mean=2, least=lambda _: 0.95)
     for c in comparisons:
         if c.shape.batch >= LARGE:
-            figure(f"{c.shape}: % of peak", 100 * c.results[ours.FROZEN].share_of_peak, least=85)
+            share = 100 * c.results[name].share_of_peak
+            figure(f"% of peak at {c.shape}", share, least=85, column=column)
+    if page:
+        chart.save(
+            page.with_name("gru.svg"), f"{title(contest)}\n{contest.headline()}", comparisons
+        )
 
 
 @cells
-def test_frozen_int8(figure, run_suite, cell):
-    contest = Contest(cell, "int8", only=["frozen", "torch", "onnxruntime", "openvino"])
-    comparisons, name = run_suite(contest), f"{ours.FROZEN} int8"
-    hold_ratios(figure, comparisons, name, mean=2)
-    figure("% relative RMS error", 100 * max(c.results[name].error for c in comparisons), most=2)
-
-
-def test_live_gru_forward(figure, run_suite):
-    comparisons = run_suite(Contest("gru", only=["live", "torch"]))
-    hold_ratios(figure, comparisons, ours.LIVE, mean=4, least=lambda _: 1.5)
-
-
-def test_live_gru_backward(figure, run_suite):
+@both_ways
+def test_live(hold, run_suite, cell, backward):
     def least(comparison):
-        if comparison.results[ours.LIVE].share_of_peak >= 0.7:
+        if cell == "gru" and not backward:
+            return 1.5
+        if cell == "lstm" or comparison.results[ours.LIVE].share_of_peak >= 0.7:
             return 0.95
         return 1.2 if comparison.shape.time == 1 else 2
 
-    hold_ratios(figure, run_suite(Contest("gru", backward=True)), ours.LIVE, mean=5, least=least)
+    comparisons = run_suite(Contest(cell, backward=backward, only=["live", "torch"]))
+    mean = 1.5 if cell == "lstm" else 5 if backward else 4
+    hold(cell.upper() + ", with backward" * backward, comparisons, times_torch, mean, least)
 
 
 @both_ways
-def test_live_lstm(figure, run_suite, backward):
-    comparisons = run_suite(Contest("lstm", backward=backward, only=["live", "torch"]))
-    hold_ratios(figure, comparisons, ours.LIVE, mean=1.5, least=lambda _: 0.95)
-
-
-@both_ways
-def test_grconv(figure, run_suite, backward):
-    hold_ratios(figure, run_suite(Contest("grconv", backward=backward)), ours.LIVE, mean=2)
+def test_grconv(hold, run_suite, backward):
+    comparisons = run_suite(Contest("grconv", backward=backward))
+    hold("With backward" if backward else "Forward", comparisons, times_torch, mean=2)
 
 
 # On smaller shapes, the difference is lost in what the libraries allocate for themselves.
@@ -124,8 +140,8 @@ with entry.watch.context():
         return measure(code, rival, variant, 3)[1] - measure(code, rival, variant, 0)[1]
 
     theirs = min(growth("torch", variant) for variant in range(1 + (shape.ragged or shape.resets)))
-    figure("torch: MB more than before the call", theirs)
-    figure("fastnmt: MB more than before the call", growth("ours", 0), most=round(theirs, 1))
+    figure(str(shape), theirs, column="torch, MB")
+    figure(str(shape), growth("ours", 0), most=round(theirs, 1), column="fastnmt, MB")
 
 
 @cells
@@ -135,7 +151,7 @@ def test_resets_cost_little(figure, best_seconds, cell, mode, index):
     shape = [shape for shape in suite(cell) if shape.resets][index]
     problems = [Problem(each, mode == "backward") for each in (shape, replace(shape, resets=False))]
     with_resets, without = best_seconds(*(our_entries(problem, mode) for problem in problems))
-    figure(f"{shape}: time over that without", with_resets / without, most=1.1)
+    figure("Time with resets, over that without", with_resets / without, most=1.1)
 
 
 def packed_entry(problem):
@@ -163,7 +179,7 @@ def test_ragged_time_is_linear(figure, best_seconds, cell, backward, form):
     ]
     pairs = zip(best_seconds(*groups), problems, strict=True)
     short, long = (seconds / problem.multiply_adds for seconds, problem in pairs)
-    figure("time a token, at 2,000 steps over 250", long / short, most=1.5)
+    figure("Time for a ragged token, at 2,000 steps over 250", long / short, most=1.5)
 
 
 @cells
@@ -177,7 +193,7 @@ def test_denormals_cost_nothing(figure, best_seconds, cell, mode):
     if fading.backward:
         fading.output_gradient[:-1] *= 1e-40
     slow, fast = best_seconds(*(our_entries(problem, mode) for problem in (fading, usual)))
-    figure("time over that with usual values", slow / fast, most=1.15)
+    figure("Time with denormal values, over that with usual ones", slow / fast, most=1.15)
 
 
 @modes
@@ -187,4 +203,4 @@ def test_denormals_cost_nothing(figure, best_seconds, cell, mode):
 def test_too_many_threads(figure, best_seconds, mode, sizes):
     problem = Problem(Shape("gru", *sizes), mode == "backward")
     many, right = best_seconds(*(our_entries(problem, mode, [n]) for n in (8 * CORES, CORES)))
-    figure(f"time with {8 * CORES} threads over that with {CORES}", many / right, most=1.25)
+    figure(f"Time with {8 * CORES} threads over that with {CORES}", many / right, most=1.25)

@@ -9,7 +9,6 @@ from fastnmt.benchmark.peak import measure_peak
 from fastnmt.benchmark.timing import seconds_taken
 from fastnmt.benchmark.translation import share_identical, work_to_translate
 from fastnmt.export.opennmt import convert_opennmt
-from fastnmt.metrics import corpus_metrics
 from tests import opennmt
 
 THREADS = 2
@@ -60,16 +59,15 @@ def test_throughput(race, figure, path):
     )
     seconds = {"fastnmt, fp32": ours, **others}
     for rival, taken in seconds.items():
-        figure(f"{rival}: sentences a second", len(sources) / taken)
-    figure("fp32: times OpenNMT-py", seconds[name] / ours, least=3)
-    figure("int8: times OpenNMT-py", seconds[name] / seconds["fastnmt, int8"], least=8)
+        figure(rival, len(sources) / taken, column="Sentences a second")
+    for rival, least in ("fastnmt, fp32", 3), ("fastnmt, int8", 8):
+        figure(rival, seconds[name] / seconds[rival], least, column="Times the peer")
 
     for rival, translator in {"fastnmt, fp32": fp32, "fastnmt, int8": int8}.items():
         executed = work_to_translate(translator, sources).executed / seconds[rival]
         peak = measure_peak(translator.engine.precision, THREADS)
-        figure(f"{rival}: % of peak, executed", 100 * executed / peak)
+        figure(rival, 100 * executed / peak, column="% of peak, executed")
         outputs[rival] = [result.text for result in translator.translate(sources)]
     for rival, texts in outputs.items():
-        figure(f"{rival}: BLEU", corpus_metrics(texts, [references])[0].score)
         length = sum(map(len, texts)) / sum(map(len, references))
-        figure(f"{rival}: length, % of the references'", 100 * length)
+        figure(rival, 100 * length, column="Length, % of the references'")

@@ -28,7 +28,7 @@ def stored(request, tmp_path_factory):
     path.unlink()
 
 
-@pytest.mark.parametrize("count", [1, 48])
+@pytest.mark.parametrize("count", [1, 48], ids=["1 sentence", "48 sentences"])
 def test_decoding(race, figure, stored, count):
     model, path = stored
     sources = random_sources([31] * count, WORDS)
@@ -66,4 +66,4 @@ from fastnmt import _native
 engine = _native.Engine(_native.ModelReader({str(stored[1])!r}), {precision!r}, {THREADS})
 engine.search({random_sources([31] * 48, WORDS)}, **{OPTIONS})
 """
-    figure("MB resident, at most", measure(code)[1], most=500)
+    figure("Peak MB, for 48 sentences", measure(code)[1], most=500)

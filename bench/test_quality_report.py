@@ -17,5 +17,6 @@ def test_a_report_on_3000_sentences(tmp_path, once, figure):
         return min(measure(CLI, *command, *["--hypothesis", output] * systems) for _ in range(3))
 
     for systems, (seconds, megabytes) in once(lambda: {n: report(n) for n in (1, 4)}).items():
-        figure(f"seconds, {systems} system(s), 100,000 training pairs", seconds, most=10)
-        figure(f"megabytes, {systems} system(s)", megabytes)
+        row = f"{systems} system{'s' * (systems > 1)}"
+        figure(row, seconds, most=10, column="Seconds")
+        figure(row, megabytes, column="Peak MB")

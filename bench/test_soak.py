@@ -83,6 +83,5 @@ def test_eight_threads_for_five_minutes(figure):
     # Buffers reach their sizes in the first minute.
     minute = len(megabytes) // 5
     medians = [statistics.median(megabytes[i * minute : (i + 1) * minute]) for i in range(5)]
-    for i, median in enumerate(medians, 1):
-        figure(f"minute {i}: MB resident, median", median)
+    figure("MB resident in minute 2", medians[1])
     figure("growth in memory, from minute 2 to minute 5", medians[4] / medians[1], most=1.05)

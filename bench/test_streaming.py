@@ -20,7 +20,7 @@ ROUNDS = 5
 STEPS, BURSTS_IN_A_TURN, BURST, WARM_UP = 50_000, 20, 40, 5
 
 precisions = pytest.mark.parametrize("precision", ["fp32", "int8"])
-sizes = pytest.mark.parametrize("sizes", [(256, 256), (1, 32)], ids=str)
+sizes = pytest.mark.parametrize("sizes", [(256, 256), (1, 32)], ids="GRU{}".format)
 
 
 def our_step(network, x):
@@ -104,14 +104,15 @@ def test_step(figure, once, path, sizes, precision):
     peers = {name: peer for name, peer in peers.items() if "IO binding" in name}
     samples = once(partial(latencies, [step, *peers.values()]))
     own, *theirs = (np.percentile(each, [50, 99.9]) for each in samples)
-    for name, (median, tail) in {"fastnmt": own, **dict(zip(peers, theirs, strict=True))}.items():
+    best = np.min(theirs, axis=0)
+    for name, (median, tail) in {"fastnmt": own, "ONNX Runtime": best}.items():
         figure(f"{name}: median µs", median)
-        figure(f"{name}: 99.9% µs", tail)
+        figure(f"{name}: 99.9th percentile, µs", tail)
+    median, tail = best / own
+    figure("Times it, at the median", median, least=4 if precision == "int8" else 2)
+    figure("Times it, at the 99.9th percentile", tail, least=1)
+    figure("Times its fp32 GRU operator, at the median", theirs[0][0] / own[0])
     figure("fastnmt: GB/s of weights", path.stat().st_size / own[0] / 1000)
-    figure("times the GRU operator, at the median", theirs[0][0] / own[0])
-    median, tail = np.min(theirs, axis=0) / own
-    figure("times the best, at the median", median, least=4 if precision == "int8" else 2)
-    figure("times the best, at the 99.9th percentile", tail, least=1)
 
 
 @precisions
@@ -125,8 +126,7 @@ def test_other_shapes(figure, once, path, cell, inputs, units, bins, precision):
         step, peers = contest(path, Shape(cell, streams, frames, inputs, units), precision, bins)
         _, best = min(zip(medians(peers.values(), 1), peers, strict=True))
         own, theirs = medians([step, peers[best]])
-        figure(f"streams {streams}, frames {frames}: µs", own)
-        figure(f"streams {streams}, frames {frames}: times the best", theirs / own, least=1)
+        figure(f"Times ONNX Runtime at {streams} × {frames}", theirs / own, least=1)
 
     once(lambda: [measure(*size) for size in [(1, 1), (8, 1), (100, 1), (1, 500), (8, 500)]])
 
@@ -137,4 +137,4 @@ def test_denormals_cost_nothing(figure, once, path, precision):
     fastnmt.save_layers([nn.GRU(64, 64, bias=False)], path, precision)
     network, x = fastnmt.load_layers(path), torch.randn(100, 1, 64).numpy()
     fading, usual = once(partial(medians, [our_step(network, x * 1e-40), our_step(network, x)]))
-    figure("time over that with usual values", fading / usual, most=1.15)
+    figure("Time with denormal values, over that with usual ones", fading / usual, most=1.15)

@@ -23,6 +23,7 @@ from tests.support import ROOT, data_file
 
 THREADS, ROUNDS, WARM_UP, UPDATES = 2, 3, 4, 40
 ENOUGH_OF_PEAK = 55
+SPEED, TIMES, SHARE = "Target tokens a second", "Times the peer", "% of peak, as written"
 
 OPENNMT_CONFIG = ModelConfig(
     tie_source=False,
@@ -82,17 +83,14 @@ def compare(figure, name, peer, config, sentences, clip_norm):
     assert fp32["parameters"] == pytest.approx(theirs["parameters"], rel=0.001)
 
     tokens = int(lengths[:, 1].sum())
-    figure("millions of parameters", theirs["parameters"] / 1e6)
     for rival, result in results.items():
-        figure(f"{rival}: target tokens a second", tokens / result["seconds"])
-    for rival, result in results.items():
-        figure(f"{rival}: peak MB", result["megabytes"])
-    figure(f"fp32: memory, % of {name}'s", 100 * fp32["megabytes"] / theirs["megabytes"], most=100)
-    figure(f"bf16: times {name} in fp32", theirs["seconds"] / bf16["seconds"])
+        figure(rival, tokens / result["seconds"], column=SPEED)
+        most = round(theirs["megabytes"]) if result is fp32 else math.inf
+        figure(rival, result["megabytes"], most=most, column="Peak MB")
+    figure("fastnmt, bf16", theirs["seconds"] / bf16["seconds"], column=TIMES)
     read = (lengths[:, 0] - (not config.read_eos)).tolist()
     work = 3 * multiply_adds_as_written(config, read, tokens)  # Backward costs twice forward.
     peak = measure_peak("fp32", THREADS)
-    figure("peak, G multiply-adds a second", peak / 1e9)
     return theirs["seconds"] / fp32["seconds"], 100 * work / fp32["seconds"] / peak
 
 
@@ -101,8 +99,8 @@ def test_against_opennmt(figure):
     peer = {"toolkit": "opennmt", "options": f"{opennmt_model.MODEL} {opennmt_model.TRAINING}"}
     times, share = compare(figure, "OpenNMT-py", peer, OPENNMT_CONFIG, 64, clip_norm=5.0)
     is_near_peak = share >= ENOUGH_OF_PEAK  # Either target will do.
-    figure("fp32: % of peak, as written", share, ENOUGH_OF_PEAK if is_near_peak else -math.inf)
-    figure("fp32: times OpenNMT-py", times, -math.inf if is_near_peak else 3)
+    figure("fastnmt, fp32", share, ENOUGH_OF_PEAK if is_near_peak else -math.inf, column=SHARE)
+    figure("fastnmt, fp32", times, -math.inf if is_near_peak else 3, column=TIMES)
 
 
 def test_against_marian(figure):
@@ -111,5 +109,5 @@ def test_against_marian(figure):
     config = ModelConfig(**converted.manifest["config"])
     peer = {"toolkit": "marian", "options": MARIAN_OPTIONS}
     times, share = compare(figure, "Marian", peer, config, 32, clip_norm=0.0)
-    figure("fp32: % of peak, as written", share)
-    figure("fp32: times Marian", times, least=5)
+    figure("fastnmt, fp32", share, column=SHARE)
+    figure("fastnmt, fp32", times, least=5, column=TIMES)

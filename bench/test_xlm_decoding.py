@@ -111,8 +111,8 @@ def models(request):
     return build(*SIZES[request.param])
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("sentences", [1, 32])
+@pytest.mark.parametrize("threads", [1, 2], ids=["1 thread", "2 threads"])
+@pytest.mark.parametrize("sentences", [1, 32], ids=["1 sentence", "32 sentences"])
 def test_beam_search(race, figure, models, sentences, threads):
     with torch_threads(threads):
         ours, theirs, results = rivals(*models, sentences, threads)

@@ -22,6 +22,7 @@ IGNORED = -100  # By `cross_entropy`.
 @pytest.mark.parametrize(
     ("preset", "vocabulary", "streams", "rounds"),
     [("small", 4000, 16, 30), ("laptop", 8000, 16, 15), ("paper-translation", 60_000, 4, 3)],
+    ids=["small", "laptop", "paper"],
 )
 def test_an_mlm_update(race, figure, preset, vocabulary, streams, rounds, precision):
     """The paper's batch is 64 streams; four keep this short, and leave Adam a larger share."""

@@ -8,6 +8,7 @@ import json
 import re
 import sys
 import time
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -36,32 +37,41 @@ def encode(job, out_type):
     ]
 
 
-def run_fastnmt(job, folder):
+def our_updates(config, settings, smoothing, threads):
+    """A new model, and what makes an update from sources and targets, with their EOS."""
     import torch
 
-    from fastnmt.models import ModelConfig, Seq2Seq
+    from fastnmt.models import Seq2Seq
     from fastnmt.ops.functional import pad
     from fastnmt.training.settings import LoopSettings
     from fastnmt.training.task import Batch
     from fastnmt.training.update import Updater
     from fastnmt.training.workers import Workers, tune_process
 
-    tune_process(job.threads)
+    tune_process(threads)
     torch.manual_seed(1)
-    model, batches = Seq2Seq(ModelConfig(**job.config)).train(), []
-    for sides in encode(job, int):
-        sources, targets = ([[*ids, 0] for ids in side] for side in sides)
-        content = pad(sources), torch.tensor(list(map(len, sources))), pad(targets)
-        tokens = sum(map(len, targets))
-        batches.append(Batch(content, len(targets), tokens, 0.0, None))
+    model, settings, numbers = Seq2Seq(config).train(), LoopSettings(**settings), count()
     task = SimpleNamespace(
-        model=model, loss=lambda content, bf16: model.loss(*content, job.smoothing, bf16)
+        model=model, loss=lambda content, bf16: model.loss(*content, smoothing, bf16)
     )
-    settings = LoopSettings(**job.settings)
     updater = Updater(task, settings, Workers(torch.device("cpu")))
+
+    def update(sources, targets):
+        content = pad(sources), torch.tensor(list(map(len, sources))), pad(targets)
+        batch = Batch(content, len(targets), sum(map(len, targets)), 0.0, None)
+        updater.update(next(numbers), [batch], settings.learning_rate)
+
+    return model, update
+
+
+def run_fastnmt(job, folder):
+    from fastnmt.models import ModelConfig
+
+    model, update = our_updates(ModelConfig(**job.config), job.settings, job.smoothing, job.threads)
+    batches = [[[[*ids, 0] for ids in side] for side in sides] for sides in encode(job, int)]
     result = {"parameters": sum(p.numel() for p in model.parameters())}
-    for number, batch in enumerate(timed(batches, job, result)):
-        updater.update(number, [batch], settings.learning_rate)
+    for batch in timed(batches, job, result):
+        update(*batch)
     return result
 
 

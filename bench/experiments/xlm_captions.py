@@ -3,9 +3,9 @@
 from functools import cache
 
 import numpy as np
-from bench.experiments.xlm_text import vocabulary_file
 
 from bench.experiments.runs import finished, read_rows, write_lines
+from bench.experiments.xlm_text import vocabulary_file
 from fastnmt import Translator
 from fastnmt.analysis.bootstrap import Bootstrap, Scorer, bleu
 from fastnmt.text.corpus import read_lines

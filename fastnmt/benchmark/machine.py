@@ -13,8 +13,12 @@ from fastnmt import _native
 
 def cpu_name() -> str:
     info = Path("/proc/cpuinfo")
-    found = re.search(r"^model name\s*: (.+)", info.read_text(), re.M) if info.exists() else None
-    return found[1].strip() if found else platform.processor() or platform.machine()
+    lines = info.read_text() if info.exists() else ""
+    facts = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*\S)", lines, re.M))
+    name: str = facts.get("model name") or platform.processor() or platform.machine()
+    if "cpu family" in facts and not re.search(r"\d", name):  # A virtual machine hides its model.
+        name += f" (family {facts['cpu family']}, model {facts['model']})"
+    return name
 
 
 def headline() -> str:
