@@ -76,6 +76,17 @@ class Problem:
         tensor = torch.from_numpy(array)
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
 
+    def private_copy(self) -> "Problem":
+        """The same numbers in other memory, aligned as these are."""
+
+        def copies(arrays: Mapping[str, Array]) -> dict[str, Array]:
+            return {name: torch.tensor(array).numpy() for name, array in arrays.items()}
+
+        own = copy.copy(self)
+        own.x = torch.tensor(self.x).numpy()
+        own.weights, own.state, own.extras = map(copies, (self.weights, self.state, self.extras))
+        return own
+
     def in_float64(self) -> "Problem":
         """The same numbers, on the CPU."""
         exact = copy.copy(self)

@@ -41,6 +41,18 @@ def not_finite(weights, threads):
 def forgets_a_gradient(weights, threads):
     return gru(weights | {"bias_hh_l0": weights["bias_hh_l0"].detach()}, threads)
 
+def overwrites_x(weights, threads):
+    def layer(x, state):
+        x[0] = 0
+        return gru(weights, threads)(x, state)
+    return layer
+
+def overwrites_state(weights, threads):
+    def layer(x, state):
+        output, state[:] = gru(weights, threads)(x, state)
+        return output, state
+    return layer
+
 def returns_nothing(weights, threads):
     return lambda x, state: None
 """
@@ -104,6 +116,13 @@ def test_a_wrong_kernel_is_flagged(run, kernel, message):
     done = run(f"layer {TINY} --only torch --against mine.py:{kernel}", status=1)
     assert done.out.count("WRONG") == 1
     assert message in done.err
+
+
+def test_a_kernel_that_overwrites_its_input_takes_the_blame_alone(run):
+    line = f"layer {TINY} --only torch --only frozen --against mine.py:overwrites"
+    [results] = (s["results"] for s in json.loads(run(f"{line}_x --json", status=1).out)["shapes"])
+    assert [result["agrees"] for result in results] == [True, True, False]
+    assert "overwrote the initial state" in run(f"{line}_state", status=1).err
 
 
 def test_a_users_name_stays_text(run, tmp_path):

@@ -35,21 +35,20 @@ class Custom:
         self._prepare = getattr(module, function)
 
     def entries(self, problem: Problem, precision: str, threads: int) -> Iterator[Entry]:
+        own = problem.private_copy()  # So that what it overwrites harms no other rival.
         with self._blamed(f"on the shape {problem.shape} ({_CONTRACT})"):
             if problem.backward or problem.on_gpu:
-                copies = {name: weight.clone() for name, weight in problem.tensors().items()}
-                tensors = {k: w.requires_grad_(problem.backward) for k, w in copies.items()}
-                calls = on_tensors(problem, self._prepare(dict(tensors), threads), tensors)
+                tensors = own.parameters()
+                calls = on_tensors(own, self._prepare(dict(tensors), threads), tensors)
             else:
-                arrays = {
-                    name: weight.clone().numpy() for name, weight in problem.tensors().items()
-                }
-                calls = on_arrays(problem, self._prepare(arrays, threads))
+                calls = on_arrays(own, self._prepare(own.weights, threads))
             entry = Entry(
                 self.name, threads, *calls, "", precision, problem.backward, problem.on_gpu
             )
             for result in entry.results().values():
                 result.astype(float)
+            if any((own.state[name] != given).any() for name, given in problem.state.items()):
+                raise ValueError("it overwrote the initial state, which the next call needs")
         yield entry
 
     @contextmanager
