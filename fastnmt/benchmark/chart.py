@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from fastnmt.atomic import replacing
 from fastnmt.benchmark.layers import Comparison, by_rival
-from fastnmt.benchmark.report import duration
+from fastnmt.benchmark.report import duration, qualified
 from fastnmt.benchmark.rivals.entry import GRAPHED
 from fastnmt.errors import InputError
 
@@ -75,14 +75,10 @@ def _looks(names: Iterable[str]) -> list[tuple[str, str]]:
     return [_LOOKS.get(_plain(name)) or next(others) for name in names]
 
 
-def _label(name: str, comparisons: Sequence[Comparison]) -> str:
-    return name if all(r.agrees for r in by_rival(comparisons)[name]) else f"{name} (WRONG)"
-
-
 def _bars(axes: Axes, comparisons: Sequence[Comparison]) -> None:
     [comparison] = comparisons
     seconds = [result.seconds for result in comparison.results.values()]
-    labels = [_label(name, comparisons) for name in comparison.results]
+    labels = [qualified(name, comparisons) for name in comparison.results]
     colours = [colour for colour, _ in _looks(comparison.results)]
     bars = axes.barh(labels, [1e3 * each for each in seconds], 0.65, color=colours)
     axes.bar_label(bars, [duration(each) for each in seconds], padding=4)
@@ -103,7 +99,7 @@ def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
             if name in c.results
         }
         speeds, rows = [*known.values(), geometric_mean(known.values())], [*known, places[-1]]
-        labels.append(f"{_label(name, comparisons)}, {speeds[-1]:.1f}x")
+        labels.append(f"{qualified(name, comparisons)}, {speeds[-1]:.1f}x")
         if name != _plain(name) and _plain(name) in names:
             marker, fill = marker.replace("|", "v"), "white"
         else:

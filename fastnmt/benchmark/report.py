@@ -19,13 +19,23 @@ def title(contest: Contest) -> str:
     return f"{cell}, {contest.precision}, forward{' and backward' * contest.backward}"
 
 
+def qualified(name: str, comparisons: Sequence[Comparison]) -> str:
+    """A rival's name, with whatever makes its mean unlike the others'."""
+    results = by_rival(comparisons)[name]
+    notes = ["WRONG"] * (not all(result.agrees for result in results))
+    notes += [f"{len(results)} of {len(comparisons)} shapes"] * (len(results) < len(comparisons))
+    return f"{name} ({', '.join(notes)})" if notes else name
+
+
 def means(comparisons: Sequence[Comparison]) -> dict[str, dict[str, float | None]]:
     return {
         name: {
             "times_torch": geometric_mean([c.times_torch(name) for c in comparisons]),
             "times_fastest_peer": geometric_mean([c.times_fastest_peer(name) for c in comparisons]),
+            "shapes": len(results),
+            "agrees": all(result.agrees for result in results),
         }
-        for name in by_rival(comparisons)
+        for name, results in by_rival(comparisons).items()
     }
 
 
@@ -114,7 +124,7 @@ def print_suite(comparisons: Sequence[Comparison]) -> None:
     columns = ["", "times\ntorch", "least", "times\nbest peer", "least", "worst\nerror"]
     rows = []
     for name in names:
-        row = [name]
+        row = [qualified(name, comparisons)]
         for ratio in (Comparison.times_torch, Comparison.times_fastest_peer):
             each = [value for c in comparisons if (value := ratio(c, name))]
             row += [_ratio(geometric_mean(each)), _ratio(min(each, default=None))]

@@ -14,6 +14,7 @@ from tests.support import ROOT, run_python
 from tests.text_models import save_text_model
 
 TINY = "--batch 3 --time 4 --input 5 --hidden 7 --threads 1 --rounds 1"
+TWO_SHAPES = "suite --match ,8,8 --match ,8,4 --threads 1 --rounds 1 --only torch"
 KERNELS = """
 import numpy as np
 import torch
@@ -123,6 +124,13 @@ def test_a_kernel_that_overwrites_its_input_takes_the_blame_alone(run):
     [results] = (s["results"] for s in json.loads(run(f"{line}_x --json", status=1).out)["shapes"])
     assert [result["agrees"] for result in results] == [True, True, False]
     assert "overwrote the initial state" in run(f"{line}_state", status=1).err
+
+
+def test_the_mean_of_a_wrong_kernel_is_marked(run):
+    line = f"{TWO_SHAPES} --against mine.py:slightly_off"
+    assert "mine.py:slightly_off (WRONG)" in run(line, status=1).out.partition("Geometric")[2]
+    means = json.loads(run(f"{line} --json", status=1).out)["geometric_means"]
+    assert [(mean["agrees"], mean["shapes"]) for mean in means.values()] == [(True, 2), (False, 2)]
 
 
 def test_a_users_name_stays_text(run, tmp_path):
