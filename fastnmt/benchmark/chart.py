@@ -96,8 +96,10 @@ def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
         known = {
             place: c.results[base].seconds / c.results[name].seconds
             for place, c in enumerate(comparisons)
-            if name in c.results
+            if name in c.results and base in c.results
         }
+        if not known:
+            continue
         speeds, rows = [*known.values(), geometric_mean(known.values())], [*known, places[-1]]
         labels.append(f"{qualified(name, comparisons)}, {speeds[-1]:.1f}x")
         if name != _plain(name) and _plain(name) in names:

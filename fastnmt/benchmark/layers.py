@@ -114,10 +114,10 @@ class Contest:
         self.missing: list[str] = []  # Packages that would have brought a peer.
         self._peers = {pytorch.NAME}
         self._rivals = [rival for key in self._choose(only) if (rival := self._find(key))]
-        customs = [Custom(target) for target in against]
-        if len({custom.name for custom in customs}) < len(customs):
+        self.customs = [Custom(target) for target in against]
+        if len({custom.name for custom in self.customs}) < len(against):
             raise InputError("--against has the same file name and function twice")
-        self._rivals += [custom.entries for custom in customs]
+        self._rivals += [custom.entries for custom in self.customs]
         if not self._rivals:
             raise InputError(f"this needs {', '.join(self.missing)}: {install_command('bench')}")
         self.peaks = self._measure_peaks()  # Multiply-adds a second, by precision.

@@ -226,4 +226,7 @@ def _compare(
         if result.error == float("inf"):
             problem = "has the wrong shape or is not finite"
         report(f"error: {result.name} disagrees at {shape}: its {result.error_in} {problem}")
-    raise typer.Exit(bool(wrong))
+    failed = [custom.name for custom in contest.customs if custom.has_failed]
+    for name in failed:
+        report(f"error: {name} failed, as shown above")
+    raise typer.Exit(bool(wrong or failed))

@@ -54,6 +54,17 @@ def overwrites_state(weights, threads):
         return output, state
     return layer
 
+def one_way(weights, threads):
+    if "weight_ih_l0_reverse" in weights:
+        raise NotImplementedError("one direction only")
+    return gru(weights, threads)
+
+def raises(weights, threads):
+    return gru(weights, threads) if len(weights) == 4 else weights["absent"]
+
+def forgets_the_layer(weights, threads):
+    gru(weights, threads)
+
 def returns_nothing(weights, threads):
     return lambda x, state: None
 """
@@ -131,6 +142,28 @@ def test_the_mean_of_a_wrong_kernel_is_marked(run):
     assert "mine.py:slightly_off (WRONG)" in run(line, status=1).out.partition("Geometric")[2]
     means = json.loads(run(f"{line} --json", status=1).out)["geometric_means"]
     assert [(mean["agrees"], mean["shapes"]) for mean in means.values()] == [(True, 2), (False, 2)]
+
+
+def test_a_kernel_that_raises_loses_only_that_shape(run):
+    done = run(f"{TWO_SHAPES} --against mine.py:raises", status=1)
+    line = KERNELS[: KERNELS.index('"absent"')].count("\n") + 1
+    assert f"mine.py:raises is left out: line {line}: KeyError: 'absent'" in done.err
+    assert "mine.py:raises (1 of 2 shapes)" in done.out
+
+
+def test_a_kernel_may_decline_a_shape(run):
+    assert "one direction only" in run(f"{TWO_SHAPES} --against mine.py:one_way").err
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        ("returns_nothing", "the layer should return (output, h)"),
+        ("forgets_the_layer", "should return a layer to call, not NoneType"),
+    ],
+)
+def test_a_kernel_that_breaks_the_contract_is_told_how(run, kernel, message):
+    assert message in run(f"layer {TINY} --only torch --against mine.py:{kernel}", status=1).err
 
 
 def test_a_users_name_stays_text(run, tmp_path):
@@ -236,13 +269,14 @@ def test_translate(run, tmp_path):
         ("layer --against absent.py:gru", "no file absent.py"),
         ("layer --against mine.py:lstm", "no function 'lstm'"),
         ("layer --against mine.py:gru --against mine.py:gru", "twice"),
-        ("layer --only torch --against mine.py:returns_nothing", "should return a layer"),
+        ("layer --against typo.py:gru", "typo.py cannot be imported: line 2: NameError"),
         ("suite --match 999", "fits none of the shapes"),
         ("translate -i empty", "empty has no sentences"),
         ("translate -i long", "line 2 is longer than the limit"),
     ],
 )
 def test_bad_input(run, tmp_path, line, message):
+    (tmp_path / "typo.py").write_text("import numpy\nnupmy.zeros(1)\n")
     (tmp_path / "empty").write_text("\n \n")
     (tmp_path / "long").write_text("Go.\n" + "cat dog " * 1000)
     done = run(line, status=1)

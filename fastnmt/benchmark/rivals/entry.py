@@ -23,7 +23,7 @@ GRAPHED = " graphed"
 class LeftOut(Exception):
     """A rival cannot run this problem here. The others go on."""
 
-    def __init__(self, rival: str, cause: Exception) -> None:
+    def __init__(self, rival: str, cause: Exception | str) -> None:
         self.rival, self.reason = rival, str(cause).strip().partition("\n")[0]
 
 
@@ -66,13 +66,13 @@ class Entry:
 
 def gather(rivals: Iterable[Iterable[Entry]]) -> tuple[dict[str, list[Entry]], dict[str, str]]:
     """The entries by name, and why any rival was left out."""
-    groups, left_out = defaultdict(list), {}
+    groups, left_out = defaultdict(list), dict[str, str]()
     for entries in rivals:
         try:
             for entry in entries:
                 groups[entry.name].append(entry)
         except LeftOut as refusal:
-            left_out[refusal.rival] = refusal.reason
+            left_out.setdefault(refusal.rival, refusal.reason)
     return groups, left_out
 
 
