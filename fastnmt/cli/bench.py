@@ -18,8 +18,10 @@ from fastnmt.text.corpus import read_lines
 from fastnmt.translator import Translator
 
 if TYPE_CHECKING:
-    from fastnmt.benchmark.layers import Contest
+    from fastnmt.benchmark.layers import Comparison, Contest
     from fastnmt.benchmark.shapes import Shape
+
+_INTERRUPTED = 130  # The shell's status for Ctrl-C.
 
 Cell = Annotated[str, typer.Option(help="gru, lstm or grconv.")]
 ResetBefore = Annotated[bool, typer.Option("--reset-before", help="Cho's GRU, and not torch's.")]
@@ -191,6 +193,21 @@ def _contest_on(device: str) -> type["Contest"]:
     return Contest
 
 
+def _measure(contest: "Contest", shapes: Sequence["Shape"]) -> list["Comparison"]:
+    """After Ctrl-C, those that were finished."""
+    comparisons = []
+    try:
+        for number, shape in enumerate(shapes, 1):
+            if len(shapes) > 1:  # A progress bar's thread would disturb the timing.
+                report(f"{number} of {len(shapes)}: {shape}")
+            comparisons.append(contest.compare(shape))
+            for name, reason in comparisons[-1].left_out.items():
+                report(f"{name} is left out: {reason}")
+    except KeyboardInterrupt:
+        report(f"interrupted after {len(comparisons)} of {len(shapes)} shapes")
+    return comparisons
+
+
 def _compare(
     contest: "Contest", shapes: Sequence["Shape"], as_json: bool, plot: Path | None, detail: bool
 ) -> None:
@@ -202,21 +219,18 @@ def _compare(
         chart.check_path(plot)
     if contest.missing:
         report(f"not installed: {', '.join(contest.missing)}. {install_command('bench')}")
-    comparisons = []
-    for number, shape in enumerate(shapes, 1):
-        if len(shapes) > 1:  # A progress bar's thread would disturb the timing.
-            report(f"{number} of {len(shapes)}: {shape}")
-        comparisons.append(contest.compare(shape))
-        for name, reason in comparisons[-1].left_out.items():
-            report(f"{name} is left out: {reason}")
+    comparisons = _measure(contest, shapes)
+    if not comparisons:
+        raise typer.Exit(_INTERRUPTED)
+    finished = len(comparisons) == len(shapes)
 
     if as_json:
-        print(json.dumps(tables.as_json(contest, comparisons), indent=2))
+        print(json.dumps(tables.as_json(contest, comparisons) | {"finished": finished}, indent=2))
     else:
         tables.print_heading(contest)
-        for comparison in comparisons if detail or len(shapes) == 1 else ():
+        for comparison in comparisons if detail or len(comparisons) == 1 else ():
             tables.print_shape(comparison, threads=not contest.on_gpu)
-        if len(shapes) > 1:
+        if len(comparisons) > 1:
             tables.print_suite(comparisons)
     if plot:
         chart.save(plot, f"{tables.title(contest)}\n{contest.headline()}", comparisons)
@@ -229,4 +243,4 @@ def _compare(
     failed = [custom.name for custom in contest.customs if custom.has_failed]
     for name in failed:
         report(f"error: {name} failed, as shown above")
-    raise typer.Exit(bool(wrong or failed))
+    raise typer.Exit(bool(wrong or failed) if finished else _INTERRUPTED)

@@ -166,6 +166,21 @@ def test_a_kernel_that_breaks_the_contract_is_told_how(run, kernel, message):
     assert message in run(f"layer {TINY} --only torch --against mine.py:{kernel}", status=1).err
 
 
+def test_ctrl_c_keeps_the_finished_shapes(run, monkeypatch):
+    def compare(contest, shape, compare=layers.Contest.compare):
+        if shape.bidirectional:
+            raise KeyboardInterrupt
+        return compare(contest, shape)
+
+    monkeypatch.setattr(layers.Contest, "compare", compare)
+    done = run(TWO_SHAPES, status=130)
+    assert "interrupted after 1 of 2 shapes" in done.err
+    assert "33,1,8,8" in done.out
+    facts = json.loads(run(f"{TWO_SHAPES} --json", status=130).out)
+    assert (len(facts["shapes"]), facts["finished"]) == (1, False)
+    assert not run(f"layer {TINY} --only torch --bidirectional", status=130).out
+
+
 def test_a_users_name_stays_text(run, tmp_path):
     pytest.importorskip("matplotlib")
     name = r"_[red]$\x$<b>.py"
