@@ -1,7 +1,9 @@
 """`fastnmt bench`."""
 
 import json
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fastnmt.cli import options
-from fastnmt.cli.console import report
+from fastnmt.cli.console import report, waiting
 from fastnmt.errors import InputError
 from fastnmt.extras import install_command
 from fastnmt.stored import require_recurrent
@@ -82,8 +84,7 @@ def layer(
     from fastnmt.benchmark.shapes import Shape
 
     shape = Shape(cell, batch, time, inputs, hidden, bidirectional, ragged, resets, reset_before)
-    kind = _contest_on(device)
-    contest = kind(cell, precision, backward, threads or (), only or (), against or (), rounds)
+    contest = _contest(device, cell, precision, backward, threads, only, against, rounds)
     _compare(contest, [shape], as_json, plot, detail=True)
 
 
@@ -118,8 +119,7 @@ def suite(
     chosen = [shape for shape in every if any(text in str(shape) for text in match or [""])]
     if not chosen:
         raise InputError(f"--match fits none of the shapes: {'; '.join(map(str, every))}")
-    kind = _contest_on(device)
-    contest = kind(cell, precision, backward, threads or (), only or (), against or (), rounds)
+    contest = _contest(device, cell, precision, backward, threads, only, against, rounds)
     _compare(contest, chosen, as_json, plot, detail)
 
 
@@ -183,14 +183,22 @@ def _is_gpu(device: str) -> bool:
     return device == "cuda"
 
 
-def _contest_on(device: str) -> type["Contest"]:
-    if _is_gpu(device):
+def _contest(
+    device: str,
+    cell: str,
+    precision: str,
+    backward: bool,
+    threads: list[int] | None,
+    only: list[str] | None,
+    against: list[str] | None,
+    rounds: int,
+) -> "Contest":
+    with waiting("loading the rivals"), redirect_stdout(sys.stderr):
         from fastnmt.benchmark.gpu_layers import GpuContest
+        from fastnmt.benchmark.layers import Contest
 
-        return GpuContest
-    from fastnmt.benchmark.layers import Contest
-
-    return Contest
+        kind = GpuContest if _is_gpu(device) else Contest
+        return kind(cell, precision, backward, threads or (), only or (), against or (), rounds)
 
 
 def _measure(contest: "Contest", shapes: Sequence["Shape"]) -> list["Comparison"]:
@@ -198,9 +206,10 @@ def _measure(contest: "Contest", shapes: Sequence["Shape"]) -> list["Comparison"
     comparisons = []
     try:
         for number, shape in enumerate(shapes, 1):
-            if len(shapes) > 1:  # A progress bar's thread would disturb the timing.
-                report(f"{number} of {len(shapes)}: {shape}")
-            comparisons.append(contest.compare(shape))
+            # A progress bar's thread would disturb the timing.
+            report(f"measuring {shape}" + f" ({number} of {len(shapes)})" * (len(shapes) > 1))
+            with redirect_stdout(sys.stderr):  # What a user's kernel prints is not a result.
+                comparisons.append(contest.compare(shape))
             for name, reason in comparisons[-1].left_out.items():
                 report(f"{name} is left out: {reason}")
     except KeyboardInterrupt:

@@ -75,6 +75,7 @@ def run(monkeypatch, capsys, tmp_path):
     """Runs `fastnmt bench` in this process, with turns of one call and no pauses."""
     for name in ("_WARM_UP", "_TURN", "_SAMPLE", "_MOST_NAPS"):
         monkeypatch.setattr(timing, name, 0)
+    monkeypatch.setattr("fastnmt.cli.console._FIRST_REMINDER", 1000)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(KERNELS)
@@ -181,6 +182,16 @@ def test_ctrl_c_keeps_the_finished_shapes(run, monkeypatch):
     assert not run(f"layer {TINY} --only torch --bidirectional", status=130).out
 
 
+def test_progress_and_a_kernels_prints_stay_out_of_the_results(run, monkeypatch, tmp_path):
+    monkeypatch.setattr("fastnmt.cli.console._FIRST_REMINDER", 0.01)
+    chatty = KERNELS.replace("    def layer", "    print('packing')\n    def layer")
+    (tmp_path / "chatty.py").write_text(f"import time; time.sleep(0.2); print('built'){chatty}")
+    done = run(f"layer {TINY} --only torch --against chatty.py:gru --json")
+    assert json.loads(done.out)["finished"]
+    for said in ("loading the rivals", "built", "measuring 3,4,5,7", "packing"):
+        assert said in done.err
+
+
 def test_a_users_name_stays_text(run, tmp_path):
     pytest.importorskip("matplotlib")
     name = r"_[red]$\x$<b>.py"
@@ -240,7 +251,7 @@ def test_a_missing_or_full_gpu_takes_one_line(run, monkeypatch):
     assert "needs an NVIDIA GPU" in line
     mock_gpu.install(monkeypatch)
     monkeypatch.setattr("fastnmt.benchmark.rivals.gpu_ours.build", build)
-    [line] = run("layer --device cuda", status=1).err.splitlines()
+    [_, line] = run("layer --device cuda", status=1).err.splitlines()
     assert line.endswith("too little free memory to measure the shape 8,50,128,128")
 
 
