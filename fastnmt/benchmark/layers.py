@@ -11,7 +11,7 @@ from typing import Any
 from fastnmt import _native
 from fastnmt.benchmark import machine
 from fastnmt.benchmark.peak import measure_peak
-from fastnmt.benchmark.problem import Array, Problem, relative_error
+from fastnmt.benchmark.problem import Array, Problem, describe_error, relative_error
 from fastnmt.benchmark.rivals import ours, pytorch
 from fastnmt.benchmark.rivals.custom import Custom
 from fastnmt.benchmark.rivals.entry import Entry, gather
@@ -47,6 +47,7 @@ class Result:
     error: float  # The worst of its variants, in the tensor named `error_in`.
     error_in: str
     agrees: bool
+    finding: str  # The error, in words.
 
 
 @dataclass(frozen=True)
@@ -193,10 +194,14 @@ def judge(
     seconds_at_peak: Mapping[str, float],
 ) -> dict[str, Result]:
     """Check every entry, and time each rival's best. The last two arguments are by precision."""
-    errors = {
-        name: max(relative_error(entry.results(), exact) for entry in group)
-        for name, group in groups.items()
-    }
+
+    def check(entry: Entry) -> tuple[float, str, bool, str]:
+        results = entry.results()
+        error, part = relative_error(results, exact)
+        finding = f"its {part} {describe_error(results[part], exact[part], error)}"
+        return error, part, error <= tolerances[entry.precision], finding
+
+    checks = {name: max(map(check, group)) for name, group in groups.items()}
     return {
         name: Result(
             name,
@@ -206,8 +211,7 @@ def judge(
             best.watch.median,
             best.watch.spread,
             seconds_at_peak[best.precision] / best.watch.median,
-            *errors[name],
-            errors[name][0] <= tolerances[best.precision],
+            *checks[name],
         )
         for name, best in fastest(groups, rounds).items()
     }

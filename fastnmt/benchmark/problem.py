@@ -113,6 +113,14 @@ def relative_error(results: Mapping[str, Array], exact: Mapping[str, Array]) -> 
     return max(errors)
 
 
+def describe_error(result: Array, exact: Array, error: float) -> str:
+    if result.shape != exact.shape:
+        return f"has the shape {result.shape}, and should have {exact.shape}"
+    if bad := np.count_nonzero(~np.isfinite(result)):
+        return f"is NaN or infinite in {bad:,} of {result.size:,} places"
+    return f"has a relative RMS error of {error:.1e}"
+
+
 def _weight_sizes(shape: Shape) -> dict[str, tuple[int, ...]]:
     inputs, hidden = shape.input, shape.hidden
     if shape.cell == "grconv":

@@ -245,10 +245,7 @@ def _compare(
         chart.save(plot, f"{tables.title(contest)}\n{contest.headline()}", comparisons)
     wrong = [(c.shape, r) for c in comparisons for r in c.results.values() if not r.agrees]
     for shape, result in wrong:
-        problem = f"has a relative RMS error of {result.error:.1e}"
-        if result.error == float("inf"):
-            problem = "has the wrong shape or is not finite"
-        report(f"error: {result.name} disagrees at {shape}: its {result.error_in} {problem}")
+        report(f"error: {result.name} disagrees at {shape}: {result.finding}")
     failed = [custom.name for custom in contest.customs if custom.has_failed]
     for name in failed:
         report(f"error: {name} failed, as shown above")

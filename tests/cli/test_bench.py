@@ -65,6 +65,9 @@ def raises(weights, threads):
 def forgets_the_layer(weights, threads):
     gru(weights, threads)
 
+def flat_state(weights, threads):
+    return lambda x, state: (gru(weights, threads)(x, state)[0], state[0])
+
 def returns_nothing(weights, threads):
     return lambda x, state: None
 """
@@ -121,7 +124,8 @@ def test_layer(run):
     ("kernel", "message"),
     [
         ("slightly_off", "its output has a relative RMS error of 1.0e-03"),
-        ("not_finite", "its output has the wrong shape or is not finite"),
+        ("not_finite", "its output is NaN or infinite in 84 of 84 places"),
+        ("flat_state", "its h has the shape (3, 7), and should have (1, 3, 7)"),
         ("forgets_a_gradient --backward", "its gradient of bias_hh_l0 has a relative RMS error"),
     ],
 )
