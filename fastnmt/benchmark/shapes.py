@@ -2,11 +2,13 @@
 
 import math
 import random
+import re
 from dataclasses import dataclass, replace
 
 from fastnmt.errors import InputError
 
 CELLS = ("gru", "lstm", "grconv")
+_FORMS = ("bidirectional", "ragged", "resets")
 _MOST_RANDOM_WORK = 2e9  # Multiply-adds, which keeps a random shape to a few seconds.
 
 
@@ -40,7 +42,7 @@ class Shape:
             raise InputError(f"--reset-before is a form of the GRU, and cell is {self.cell!r}")
 
     def __str__(self) -> str:
-        extras = [name for name in ("bidirectional", "ragged", "resets") if getattr(self, name)]
+        extras = [name for name in _FORMS if getattr(self, name)]
         extras += ["reset-before"] * self.reset_before
         return " ".join([f"{self.batch},{self.time},{self.input},{self.hidden}", *extras])
 
@@ -56,6 +58,16 @@ class Shape:
             return self.hidden * (sum(lengths) * self.input + nodes * 2 * (self.hidden + 3))
         gates = 3 if self.cell == "gru" else 4
         return sum(lengths) * self.directions * gates * self.hidden * (self.input + self.hidden)
+
+
+def parse(cell: str, label: str) -> Shape:
+    """From a label as the tables show it, such as `8,50,128,128 ragged`."""
+    words = re.findall(r"[^\s,]+", label)
+    sizes, forms = words[:4], words[4:]
+    if sum(map(str.isdecimal, sizes)) < 4 or not set(forms) <= set(_FORMS):
+        raise InputError(f"--shape is {label!r}; expected B,T,I,H, then any of {', '.join(_FORMS)}")
+    batch, time, inputs, hidden = map(int, sizes)
+    return Shape(cell, batch, time, inputs, hidden, **dict.fromkeys(forms, True))
 
 
 def suite(cell: str) -> list[Shape]:

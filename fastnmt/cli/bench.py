@@ -95,6 +95,14 @@ def suite(
     device: Device = "cpu",
     precision: Precision = "fp32",
     backward: Backward = False,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--shape",
+            metavar="B,T,I,H",
+            help="Your own shape instead; add ,bidirectional ,ragged or ,resets. May be repeated.",
+        ),
+    ] = None,
     match: Annotated[
         list[str] | None,
         typer.Option(help="Only shapes whose label has this, such as 1,30, or resets."),
@@ -111,11 +119,12 @@ def suite(
     as_json: options.Json = False,
     plot: Plot = None,
 ) -> None:
-    """The same over shapes from real uses, or random ones, with geometric means."""
+    """The same over shapes from real uses, your own or random ones, with geometric means."""
     from fastnmt.benchmark import shapes
 
-    every = shapes.random_shapes(cell, random, seed) if random else shapes.suite(cell)
-    every = [replace(shape, reset_before=reset_before) for shape in every]
+    every = [shapes.parse(cell, label) for label in labels or ()]
+    every += shapes.random_shapes(cell, random or 0, seed)
+    every = [replace(shape, reset_before=reset_before) for shape in every or shapes.suite(cell)]
     chosen = [shape for shape in every if any(text in str(shape) for text in match or [""])]
     if not chosen:
         raise InputError(f"--match fits none of the shapes: {'; '.join(map(str, every))}")

@@ -6,7 +6,7 @@ from fastnmt import InputError
 from fastnmt.benchmark.layers import Contest
 from fastnmt.benchmark.problem import Problem, relative_error, spans_between
 from fastnmt.benchmark.rivals import pytorch
-from fastnmt.benchmark.shapes import CELLS, Shape, random_shapes, suite
+from fastnmt.benchmark.shapes import CELLS, Shape, parse, random_shapes, suite
 from tests.support import run_python
 
 FORMS = ["", "bidirectional", "ragged", "bidirectional ragged", "resets"]
@@ -92,6 +92,7 @@ def test_shapes(cell):
     drawn = random_shapes(cell, 50, seed=1)
     assert drawn == random_shapes(cell, 50, seed=1) != random_shapes(cell, 50, seed=2)
     assert any(shape.hidden % 2 for shape in drawn)
+    assert [parse(cell, str(shape)) for shape in drawn] == drawn
 
 
 def test_a_shape_too_large_for_memory_is_refused():

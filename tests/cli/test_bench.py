@@ -196,6 +196,14 @@ def test_progress_and_a_kernels_prints_stay_out_of_the_results(run, monkeypatch,
         assert said in done.err
 
 
+def test_a_suite_of_ones_own_shapes(run):
+    out = run("suite --shape 2,3,4,5 --shape 3,4,5,6,ragged --only torch --rounds 1").out
+    assert [line[:14].strip() for line in out.splitlines() if line[:1].isdigit()] == [
+        "2,3,4,5",
+        "3,4,5,6 ragged",
+    ]
+
+
 def test_a_users_name_stays_text(run, tmp_path):
     pytest.importorskip("matplotlib")
     name = r"_[red]$\x$<b>.py"
@@ -300,6 +308,8 @@ def test_translate(run, tmp_path):
         ("layer --against mine.py:lstm", "no function 'lstm'"),
         ("layer --against mine.py:gru --against mine.py:gru", "twice"),
         ("layer --against typo.py:gru", "typo.py cannot be imported: line 2: NameError"),
+        ("suite --shape 1,2,3", "expected B,T,I,H"),
+        ("suite --shape 1,2,3,4,raged", "then any of bidirectional, ragged, resets"),
         ("suite --match 999", "fits none of the shapes"),
         ("translate -i empty", "empty has no sentences"),
         ("translate -i long", "line 2 is longer than the limit"),
