@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from fastnmt.atomic import replacing
 from fastnmt.benchmark.layers import Comparison, by_rival
-from fastnmt.benchmark.report import duration, qualified
+from fastnmt.benchmark.report import duration, qualified, times, unit_for
 from fastnmt.benchmark.rivals.entry import GRAPHED
 from fastnmt.errors import InputError
 
@@ -31,6 +31,9 @@ _STYLE: Any = {
     "axes.axisbelow": True,
     "ytick.left": False,
     "grid.color": "#e4e4e4",
+    "legend.frameon": False,
+    "legend.handletextpad": 0,
+    "legend.columnspacing": 0.6,
 }
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _LOOKS = {
@@ -80,11 +83,12 @@ def _bars(axes: Axes, comparisons: Sequence[Comparison]) -> None:
     seconds = [result.seconds for result in comparison.results.values()]
     labels = [qualified(name, comparisons) for name in comparison.results]
     colours = [colour for colour, _ in _looks(comparison.results)]
-    bars = axes.barh(labels, [1e3 * each for each in seconds], 0.65, color=colours)
+    per_second, unit = unit_for(max(seconds))
+    bars = axes.barh(labels, [per_second * each for each in seconds], 0.65, color=colours)
     axes.bar_label(bars, [duration(each) for each in seconds], padding=4)
     axes.margins(x=0.12)
     axes.invert_yaxis()
-    axes.set_xlabel(f"Milliseconds a call at B,T,I,H = {comparison.shape} (shorter is faster)")
+    axes.set_xlabel(f"One call at B,T,I,H = {comparison.shape}, in {unit} (shorter is faster)")
 
 
 def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
@@ -101,7 +105,7 @@ def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
         if not known:
             continue
         speeds, rows = [*known.values(), geometric_mean(known.values())], [*known, places[-1]]
-        labels.append(f"{qualified(name, comparisons)}, {speeds[-1]:.1f}x")
+        labels.append(f"{qualified(name, comparisons)}, {times(speeds[-1], 1)}")
         if name != _plain(name) and _plain(name) in names:
             marker, fill = marker.replace("|", "v"), "white"
         else:
@@ -110,21 +114,17 @@ def _dots(axes: Axes, comparisons: Sequence[Comparison]) -> None:
         dots += axes.plot(speeds, rows, ls="", marker=marker, c=colour, mfc=fill, zorder=order)
     axes.axvline(1, color=_LOOKS["torch"][0], linewidth=1, zorder=1)
     axes.set_xscale("log")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_yticks(places, [*(str(c.shape) for c in comparisons), "geometric mean"])
     axes.get_yticklabels()[-1].set_fontweight("bold")
     axes.set_ylim(places[-1] + 0.7, -0.7)
     axes.grid()
-    axes.set(xlabel=f"Times as fast as {base}", ylabel="batch, time, input, hidden")
-    columns = len(names) if len(names) <= 5 else 4
-    axes.figure.legend(
-        dots,
-        labels,
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        handletextpad=0,
-        columnspacing=0.6,
-    )
+    axes.set(xlabel=f"Times as fast as {base}", ylabel="B,T,I,H")
+    for columns in range(5, 0, -1):  # As many as fit.
+        legend = axes.figure.legend(dots, labels, loc="outside lower center", ncols=columns)
+        if columns == 1 or legend.get_window_extent().width < axes.figure.bbox.width:
+            break
+        legend.remove()

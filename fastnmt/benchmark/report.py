@@ -157,8 +157,18 @@ def print_translation(
     print_table(f"{heading}\n{hardware}\n", columns, rows)
 
 
+def unit_for(seconds: float) -> tuple[float, str]:
+    return (1e6, "us") if seconds < 1e-3 else (1e3, "ms")
+
+
+def times(ratio: float, places: int = 2) -> str:
+    """With more places where fewer than two digits would be left."""
+    return f"{ratio:.{max(places, 1 - math.floor(math.log10(ratio)))}f}x"
+
+
 def duration(seconds: float) -> str:
-    value, unit = (seconds * 1e6, "us") if seconds < 1e-3 else (seconds * 1e3, "ms")
+    per_second, unit = unit_for(seconds)
+    value = seconds * per_second
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 
 
@@ -167,4 +177,4 @@ def _median(result: Result | None) -> str:
 
 
 def _ratio(value: float | None) -> str:
-    return "" if value is None else f"{value:.2f}x"
+    return "" if value is None else times(value)
