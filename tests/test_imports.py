@@ -12,8 +12,8 @@ ROOT = Path(__file__).parent.parent
 ROWS = [
     "__main__",
     "cli",
-    "sweep rescoring",
-    "analysis xlm benchmark",
+    "sweep rescoring benchmark",
+    "analysis xlm",
     "training __init__",
     "export",
     "models nn",

@@ -57,14 +57,15 @@ def tidy(axes: Axes) -> None:
 
 
 def image_format(path: Path) -> str:
-    if (suffix := path.suffix.lower()) not in (".svg", ".png"):
-        raise InputError(f"{path} must end in .svg or .png")
+    if (suffix := path.suffix.lower()) not in (".svg", ".png", ".pdf"):
+        raise InputError(f"{path} must end in .svg, .png or .pdf")
     return suffix[1:]
 
 
 def save(figure: Figure, path: Path) -> None:
-    """As SVG or PNG, by the name. A PNG that would show boxes for letters is refused."""
-    data = to_svg(figure).encode() if image_format(path) == "svg" else _to_png(figure)
+    """In the format that the name says. One that would show boxes for letters is refused."""
+    kind = image_format(path)
+    data = to_svg(figure).encode() if kind == "svg" else _with_glyphs(figure, kind)
     with replacing(path) as file:
         file.write(data)
 
@@ -83,21 +84,21 @@ def printable(text: str) -> str:
     return _NOT_XML.sub("\ufffd", text)
 
 
-def _to_png(figure: Figure) -> bytes:
+def _with_glyphs(figure: Figure, kind: str) -> bytes:
+    """As PNG or PDF, for which the letters are drawn here."""
     characters, missing = _keep_as_text(figure)
     if missing:
         raise InputError(
-            f"no installed font has {''.join(sorted(missing))[:20]!r}, so a PNG would show empty "
-            "boxes; write an .svg, or install a font that has them, such as Noto"
+            f"no installed font has {''.join(sorted(missing))[:20]!r}, so a {kind.upper()} would "
+            "show empty boxes; write an .svg, or install a font that has them, such as Noto"
         )
     if not _SHAPES_TEXT and any(unicodedata.bidirectional(c) in ("R", "AL") for c in characters):
         raise InputError(
-            "a PNG of right-to-left text needs matplotlib 3.11; upgrade it, or write an .svg"
+            f"right-to-left text in a {kind.upper()} needs matplotlib 3.11; "
+            "upgrade it, or write an .svg"
         )
     output = io.BytesIO()
-    _write(
-        figure, output, format="png", dpi=min(_DPI, _MOST_PIXELS / max(figure.get_size_inches()))
-    )
+    _write(figure, output, format=kind, dpi=min(_DPI, _MOST_PIXELS / max(figure.get_size_inches())))
     return output.getvalue()
 
 

@@ -8,23 +8,18 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from fastnmt.atomic import replacing
+from fastnmt.analysis import figures
 from fastnmt.benchmark.layers import Comparison, by_rival
 from fastnmt.benchmark.report import duration, qualified, times, unit_for
 from fastnmt.benchmark.rivals.entry import GRAPHED
 from fastnmt.errors import InputError
 
-_FORMATS = (".svg", ".png", ".pdf")
 _STYLE: Any = {
-    "text.parse_math": False,
+    "text.parse_math": False,  # Labels are measured before they are saved.
     "text.usetex": False,
     "font.size": 9,
-    "font.family": "sans-serif",
-    "svg.fonttype": "none",  # Text stays text, which also keeps the file small.
-    "svg.hashsalt": "fastnmt",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.spines.left": False,
@@ -35,23 +30,22 @@ _STYLE: Any = {
     "legend.handletextpad": 0,
     "legend.columnspacing": 0.6,
 }
-# Okabe and Ito's colours, which stay apart under colour blindness.
+_BLUE, _RED, _GREEN, _PINK, _ORANGE, _SKY, _BLACK = figures.COLORS
 _LOOKS = {
-    "fastnmt frozen": ("#D55E00", "o"),
-    "fastnmt live": ("#E69F00", "D"),
+    "fastnmt frozen": (_RED, "o"),
+    "fastnmt live": (_ORANGE, "D"),
     "torch": ("#666666", "|"),
-    "ONNX Runtime": ("#0072B2", "s"),
-    "OpenVINO": ("#009E73", "^"),
-    "fastnmt persistent": ("#D55E00", "o"),
-    "fastnmt Triton": ("#E69F00", "D"),
-    "torch.compile": ("#0072B2", "s"),
+    "ONNX Runtime": (_BLUE, "s"),
+    "OpenVINO": (_GREEN, "^"),
+    "fastnmt persistent": (_RED, "o"),
+    "fastnmt Triton": (_ORANGE, "D"),
+    "torch.compile": (_BLUE, "s"),
 }
-_OTHER_LOOKS = [("#CC79A7", "P"), ("#56B4E9", "X"), ("#000000", "*")]
+_OTHER_LOOKS = [(_PINK, "P"), (_SKY, "X"), (_BLACK, "*")]
 
 
 def check_path(path: Path) -> None:
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"--plot is {path}; its name must end in {', '.join(_FORMATS)}")
+    figures.image_format(path)
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"--plot is {path}; it must be a file in an existing folder")
 
@@ -60,13 +54,10 @@ def save(path: Path, title: str, comparisons: Sequence[Comparison]) -> None:
     with matplotlib.rc_context(_STYLE):
         single = len(comparisons) == 1
         rows = len(comparisons[0].results) if single else len(comparisons) + 3
-        figure = Figure((7.6, 1.1 + 0.25 * rows), layout="constrained", facecolor="white")
+        figure = figures.new_figure(7.6, 1.1 + 0.25 * rows)
         figure.suptitle(title, fontsize=10)
         (_bars if single else _dots)(figure.subplots(), comparisons)
-        kind = path.suffix.lower()[1:]
-        with replacing(path) as file:
-            undated = {"Date": None} if kind == "svg" else None
-            figure.savefig(file, format=kind, dpi=150, metadata=undated)
+        figures.save(figure, path)
 
 
 def _plain(name: str) -> str:

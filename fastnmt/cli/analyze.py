@@ -22,7 +22,7 @@ from fastnmt.translation import Translation
 from fastnmt.translator import Translator
 
 Sentence = Annotated[str, typer.Argument(metavar="TEXT", help="One sentence.")]
-Picture = Annotated[Path, typer.Option("--output", "-o", help="An .svg or .png file.")]
+Picture = Annotated[Path, typer.Option("--output", "-o", help="An .svg, .png or .pdf file.")]
 
 analyze = typer.Typer(no_args_is_help=True, help="Show where a translator fails, and how it works.")
 

@@ -146,7 +146,7 @@ def test_labels():
         ("tree", "grconv", " ", "a.svg", "the sentence is empty"),
         ("attention", "cgru", " ", "a.svg", "the sentence is empty"),
         ("tree", "grconv", "one " * 257, "a.svg", "the sentence is longer than the limit of 256"),
-        ("attention", "cgru", "one", "a.pdf", "a.pdf must end in .svg or .png"),
+        ("attention", "cgru", "one", "a.gif", "a.gif must end in .svg, .png or .pdf"),
         ("attention", "cgru", "one \U0010fffd", "a.png", "a PNG would show empty boxes"),
     ],
     ids=lambda value: value[:12],

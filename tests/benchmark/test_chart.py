@@ -23,7 +23,7 @@ def draw(monkeypatch, tmp_path):
 
     def draw(*shapes):
         figures = []
-        monkeypatch.setattr(chart.Figure, "savefig", lambda self, *_, **__: figures.append(self))
+        monkeypatch.setattr(chart.figures, "save", lambda figure, _: figures.append(figure))
         chart.save(tmp_path / "a.png", "title\nmachine", list(map(comparison, shapes)))
         figures[0].draw_without_rendering()
         return figures[0]
@@ -52,3 +52,9 @@ def test_a_slow_kernels_ratio_is_not_zero(draw, capsys):
     assert draw(*shapes).legends[0].texts[1].get_text() == "mine, 0.0025x"
     print_suite(list(map(comparison, shapes)))
     assert "0.0025x" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.pdf", b"%PDF"), ("a.PNG", b"\x89PNG")])
+def test_the_name_gives_the_format(tmp_path, name, start):
+    chart.save(tmp_path / name, "title", [comparison({"torch": 5e-6})])
+    assert (tmp_path / name).read_bytes().startswith(start)
