@@ -13,7 +13,7 @@ from fastnmt.benchmark import machine
 from fastnmt.benchmark.peak import measure_peak
 from fastnmt.benchmark.problem import Array, Problem, describe_error, relative_error
 from fastnmt.benchmark.rivals import ours, pytorch
-from fastnmt.benchmark.rivals.custom import Custom
+from fastnmt.benchmark.rivals.custom import Custom, refuse_shared_modules
 from fastnmt.benchmark.rivals.entry import Entry, gather
 from fastnmt.benchmark.shapes import Shape, check_cell
 from fastnmt.benchmark.timing import race, settle
@@ -173,6 +173,7 @@ class Contest:
         problem = Problem(shape, self.backward, self.precision if self.on_gpu else "")
         exact = pytorch.exact(problem)
         groups, left_out = self.entries(problem)
+        refuse_shared_modules(self.customs)
         if not groups:
             reasons = "".join(f"; {name}: {reason}" for name, reason in left_out.items())
             raise InputError(f"no chosen rival runs the shape {shape}{reasons}")

@@ -16,7 +16,8 @@ from fastnmt.benchmark.rivals.ours import LIVE
 
 def title(contest: Contest) -> str:
     cell = {"grconv": "grConv"}.get(contest.cell, contest.cell.upper())
-    return f"{cell}, {contest.precision}, forward{' and backward' * contest.backward}"
+    absent = f" (not installed: {', '.join(contest.missing)})" * bool(contest.missing)
+    return f"{cell}, {contest.precision}, forward{' and backward' * contest.backward}{absent}"
 
 
 def qualified(name: str, comparisons: Sequence[Comparison]) -> str:

@@ -196,6 +196,18 @@ def test_progress_and_a_kernels_prints_stay_out_of_the_results(run, monkeypatch,
         assert said in done.err
 
 
+def test_two_versions_of_a_kernel(run, tmp_path):
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "k.py").write_text(KERNELS)
+        (tmp_path / name / "kernel_parts.py").write_text("")
+    line = f"layer {TINY} --only torch --against old/k.py:gru --against new/k.py:gru"
+    assert {"old/k.py:gru", "new/k.py:gru"} <= set(run(line).out.split())
+    late = KERNELS.replace("    def layer", "    import kernel_parts\n    def layer")
+    (tmp_path / "new" / "k.py").write_text(late)
+    assert "old and new both have a module kernel_parts" in run(line, status=1).err
+
+
 def test_a_suite_of_ones_own_shapes(run):
     out = run("suite --shape 2,3,4,5 --shape 3,4,5,6,ragged --only torch --rounds 1").out
     assert [line[:14].strip() for line in out.splitlines() if line[:1].isdigit()] == [
@@ -228,6 +240,7 @@ def test_missing_peers_are_named(run, monkeypatch):
     monkeypatch.setattr(layers, "find_spec", lambda name: name == "onnx")
     done = run(f"layer {TINY}")
     assert "not installed: onnxruntime, openvino" in done.err
+    assert "not installed: onnxruntime, openvino" in done.out
     assert "OpenVINO" not in done.out
     assert install_command("bench") in run("layer --only openvino", status=1).err
 

@@ -1,9 +1,11 @@
 """The user's own kernel."""
 
 import importlib.util
+import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,9 @@ class Custom:
 
     def __init__(self, target: str) -> None:
         file, _, function = target.rpartition(":")
-        path, self.name = Path(file), f"{Path(file).name}:{function}"
+        path = Path(file)
+        self.name = f"{path.name if path.is_absolute() else path}:{function}"
+        self.folder = path.parent
         spec = importlib.util.spec_from_file_location(f"_against_{path.stem}", path)
         if not (spec and spec.loader and function):
             raise InputError(f"--against is {target!r}; expected FILE.py:FUNCTION")
@@ -73,3 +77,14 @@ class Custom:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f"line {frame.lineno}: " for frame in frames if frame.filename == self._file]
         return f"{''.join(lines[-1:])}{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def refuse_shared_modules(customs: Sequence[Custom]) -> None:
+    """A process has one module of a name, so two kernels would time the same code."""
+    for one, other in combinations({c.folder.resolve(): c.folder for c in customs}.values(), 2):
+        first, second = ({m.name for m in pkgutil.iter_modules([str(x)])} for x in (one, other))
+        if shared := first & second & sys.modules.keys():
+            raise InputError(
+                f"--against: {one} and {other} both have a module {min(shared)}, and only one "
+                "can be imported; rename one"
+            )
