@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fastnmt.training.run import Result
 
 INTERRUPTED = 130  # As shells report Ctrl-C.
+_MANY_REPEATED = 0.2  # Of the lines. Most corpora repeat a few.
 
 Folder = Annotated[
     Path, typer.Option("--output", "-o", help="The run's folder: new, or its own to resume.")
@@ -138,6 +139,8 @@ def _narrate(event: dict[str, Any]) -> Iterator[str]:
             else:
                 tokens = event["config"]["target_vocab_size"]
                 yield f"{_lines(event)}; {tokens:,} target tokens; {size}"
+            if (share := event.get("repeated", 0)) >= _MANY_REPEATED:
+                yield f"warning: {share:.0%} of the training lines repeat another; all are kept"
             if event["misaligned"]:
                 yield f"warning: {event['misaligned']}"
         case "resume":

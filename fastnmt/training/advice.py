@@ -1,4 +1,4 @@
-"""What a run's validations say about it."""
+"""What a run's text and validations say about it."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,38 @@ from fastnmt.training.folder import Record
 # Changes in the validation loss, in nats a token. 0.05 is 5% of the perplexity.
 _CLEAR_CHANGE, _NOISE = 0.05, 0.01
 _LAST_SHARE = 0.3  # Of the updates. Over less, a rate that falls to zero hides the trend.
+_POOR_BLEU, _FEW_PAIRS, _FEW_UPDATES = 20, 10_000, 300
 
 
-def advise(checks: Sequence[Record]) -> dict[str, str]:
-    """Messages by their kind."""
+def advise(checks: Sequence[Record], start: Record) -> dict[str, str]:
+    """Messages by their kind, from the validations and the log's first record."""
+    trend, wants = _trend(checks), _wants(checks, start)
+    # Where something is wanting, a loss that still falls is not the reason for the result.
+    return wants if wants and "overfitted" not in trend else wants | trend
+
+
+def _wants(checks: Sequence[Record], start: Record) -> dict[str, str]:
+    """What a poor translator, trained from random weights, had too little of."""
+    is_tuned = not checks[0]["updates"]  # Only then is the starting model validated.
+    if is_tuned or max(check.get("bleu", 100) for check in checks) >= _POOR_BLEU:
+        return {}
+    wants, last = {}, checks[-1]
+    pairs = round(start.get("pairs", _FEW_PAIRS) * (1 - start.get("repeated", 0)))
+    if pairs < _FEW_PAIRS:
+        wants["little_text"] = (
+            f"too little text: it had about {pairs:,} distinct pairs, and learning to translate "
+            "from nothing takes tens of thousands. Add text, or fine-tune a model of the same "
+            "languages with --init-from"
+        )
+    if last["updates"] < _FEW_UPDATES:
+        wants["little_training"] = (
+            f"too little training: it ended at update {last['updates']:,}, and a translator "
+            "takes thousands. Give a new run more --minutes, epochs or updates"
+        )
+    return wants
+
+
+def _trend(checks: Sequence[Record]) -> dict[str, str]:
     if len(checks) < 2:
         return {}
     last, lowest = checks[-1], min(checks, key=lambda check: check["loss"])

@@ -148,7 +148,7 @@ def _close(loop: Loop, limit: str | None, misaligned: str | None, loss_tells: bo
         loop.log("stop", updates=state.updates, epochs=round(state.epochs, 2))
         return
     checks = [record for record in state.log if record["event"] == "validation"]
-    advice = advise(checks) if loss_tells else {}
+    advice = advise(checks, state.log[0]) if loss_tells else {}
     loop.log(
         "end",
         limit=limit,

@@ -33,6 +33,11 @@ class Survey:
     def __str__(self) -> str:
         return f"{self.lines:,} lines with checksum {self.digest}"
 
+    @property
+    def repeated(self) -> float:
+        """The share of rows that repeat another. A sample of a larger text shows fewer."""
+        return 1 - len(set(map(tuple, self.sample))) / len(self.sample) if self.sample else 0.0
+
 
 def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)

@@ -90,6 +90,7 @@ class _Job:
     earlier: _Start | None
     surveys: dict[str, Survey] = field(default_factory=dict)
     misaligned: str | None = None
+    repeated: float = 0.0
 
     def survey(self) -> dict[str, str]:
         self.text = list(self.text) if isinstance(self.text, Iterator) else self.text
@@ -106,6 +107,7 @@ class _Job:
             self.misaligned = describe_misalignment(self.surveys)
         tokenizers = self.earlier.tokenizers if self.earlier else None
         valid, survey = None if self.valid is None else list(self.valid), self.surveys["training"]
+        self.repeated = round(survey.repeated, 4)
         prepare(self.text, survey, valid, self.config, self.settings, folder, tokenizers)
 
     def start(self, folder: RunFolder, workers: Workers) -> tuple[TranslationTask, Record]:
@@ -114,7 +116,8 @@ class _Job:
         about = {"source_language": self.settings.source_language}
         if self.earlier and (note := self.earlier.about.get("note")):  # It may hold a credit.
             about["note"] = f"Fine-tuned from a model whose note was: {note}"
-        facts = {**data.counts, "misaligned": self.misaligned, "config": asdict(model.config)}
+        facts = {**data.counts, "repeated": self.repeated, "misaligned": self.misaligned}
+        facts["config"] = asdict(model.config)
         return TranslationTask(model, data, self.settings, folder, about), facts
 
     def _build_model(self, data: Prepared) -> Seq2Seq:

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from fastnmt.cli.sitting import _narrate
 from fastnmt.text.corpus import Corpus
 from fastnmt.training.advice import advise
 from fastnmt.training.alignment import find_misalignment
@@ -64,6 +65,30 @@ def test_curves(losses, expected):
         {"updates": 100 * i, "epochs": i, "loss": loss, "training_loss": 5 / i}
         for i, loss in enumerate(losses, 1)
     ]
-    assert list(advise(checks)) == expected
+    assert list(advise(checks, {})) == expected
     rising = [check | {"training_loss": check["loss"]} for check in checks]
-    assert "overfitted" not in advise(rising)
+    assert "overfitted" not in advise(rising, {})
+
+
+@pytest.mark.parametrize(
+    ("start", "updates", "bleu", "expected"),
+    [
+        ({"pairs": 28_000}, [2], 0, ["little_training"]),
+        ({"pairs": 28_000}, [500, 1000], 9, ["improving"]),
+        ({"pairs": 300}, [500, 1000], 9, ["little_text"]),
+        ({"pairs": 28_000, "repeated": 0.9}, [500, 1000], 9, ["little_text"]),
+        ({"pairs": 300}, [50, 100], 9, ["little_text", "little_training"]),
+        ({"pairs": 300}, [50, 100], 60, ["improving"]),
+        ({"pairs": 300}, [0, 100], 9, ["improving"]),  # Fine-tuning.
+    ],
+)
+def test_a_poor_translator_is_told_what_it_lacked(start, updates, bleu, expected):
+    checks = [{"updates": n, "epochs": 1, "loss": 5 - n / 500, "bleu": bleu} for n in updates]
+    assert list(advise(checks, start)) == expected
+
+
+def test_repeated_lines_are_reported_and_do_not_count_as_text(tmp_path):
+    start, *_, end = train(tmp_path, sorted(set(toy_pairs(100)))[:50] * 4, updates=1).log
+    assert "75% of the training lines repeat another" in "".join(_narrate(start))
+    assert "about 50 distinct pairs" in end["advice"]["little_text"]
+    assert "ended at update 1," in end["advice"]["little_training"]
