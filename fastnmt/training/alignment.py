@@ -50,6 +50,8 @@ def find_misalignment(blocks: Mapping[int, Sequence[TextRow]]) -> str | None:
     shift = max(found, key=found.__getitem__)
     if shift and found[shift] > 2 * _LEAST_CORRELATION:
         message += f", where source line n goes with target line n{shift:+}"
+    if earlier := [start for start in judged if start < line]:
+        message += f". The last passage before it that matches starts at line {earlier[-1]:,}"
     return message
 
 

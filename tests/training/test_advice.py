@@ -92,3 +92,10 @@ def test_repeated_lines_are_reported_and_do_not_count_as_text(tmp_path):
     assert "75% of the training lines repeat another" in "".join(_narrate(start))
     assert "about 50 distinct pairs" in end["advice"]["little_text"]
     assert "ended at update 1," in end["advice"]["little_training"]
+
+
+def test_a_slip_between_the_passages_checked_is_bracketed():
+    sources, targets = zip(*toy_pairs(7000), strict=True)
+    found = judge(sources, [*targets[:3400], "extra", *targets[3400:]])
+    assert "first in lines 3,601 to 3,800" in found
+    assert found.endswith("starts at line 3,201")
