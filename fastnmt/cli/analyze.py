@@ -11,14 +11,13 @@ import typer
 
 from fastnmt.analysis.names import name_paths
 from fastnmt.cli import options
-from fastnmt.cli.batches import skipping_long
 from fastnmt.cli.console import counted, progress_bar, refuse_overwriting, report, writing
+from fastnmt.cli.rating import read_test_set, search_options, translate_test_set
 from fastnmt.decoding import STOPPED_EARLY
 from fastnmt.errors import InputError, TooLongError
 from fastnmt.extras import require
 from fastnmt.stored import BUILT_IN, locate, require_recurrent
-from fastnmt.text.corpus import Corpus, align, read_lines, read_pairs
-from fastnmt.translation import Translation
+from fastnmt.text.corpus import Corpus
 from fastnmt.translator import Translator
 
 Sentence = Annotated[str, typer.Argument(metavar="TEXT", help="One sentence.")]
@@ -88,24 +87,23 @@ def quality(
     files = [PAGE, NUMBERS, *(f"{one}.svg" for one in FIGURES)]
     check_folder(output, inputs, [*files, *kept[: len(models)]])
     refuse_others_files(output, "quality", files)
-    sources, references, others = _read_test_set(source, reference, pairs, hypothesis, encoding)
+    if (source and pairs) or not (pairs or (source and reference)):
+        raise InputError("give either --source and --reference, or --pairs")
+    sources, references, others = read_test_set(source, reference, pairs, hypothesis, encoding)
     training = _training_text(train_source, train_target, train_pairs, encoding)
 
-    search = {**options.decoding(context), "beam_size": beam_size, "length_penalty": length_penalty}
-    del search["seed"]  # It is not the search's.
+    search = search_options(context)
     translators = {
         one: options.translator(context, path) for one, path in zip(names, models, strict=False)
     }
     for translator in translators.values():
-        _translate(translator, [""], search)  # An option that one refuses stops all of them now.
+        translate_test_set(translator, [""], search)  # A refused option stops all of them now.
     benchmark = Benchmark(sources, references, translators, training, tokenize)
 
     systems = []
     for (one, translator), file in zip(translators.items(), kept, strict=False):
         report(f"translating with {one}")
-        lines, facts = _translate(translator, sources, search)
-        if count := len(facts["unfinished_lines"]):
-            report(f"warning: in {count:,} of {len(lines):,} lines, {STOPPED_EARLY}")
+        lines, facts = translate_test_set(translator, sources, search)
         output.mkdir(parents=True, exist_ok=True)
         with writing(output / file) as write:
             write(lines)
@@ -205,34 +203,6 @@ def _print(result: dict[str, Any] | Iterable[str]) -> None:
         write([json.dumps(result, ensure_ascii=False)] if isinstance(result, dict) else result)
 
 
-def _read_test_set(
-    source: Path | None,
-    references: list[Path] | None,
-    pairs: Path | None,
-    hypotheses: list[Path],
-    encoding: str,
-) -> tuple[list[str], list[list[str]], list[list[str]]]:
-    """The sources, and the lines of each reference and of each hypothesis."""
-    if (source and pairs) or not (pairs or (source and references)):
-        raise InputError("give either --source and --reference, or --pairs")
-    paths = dict.fromkeys(filter(None, [source, *(references or []), *hypotheses]))
-    files = {path: list(read_lines(path, encoding)) for path in paths}
-    sides = read_pairs(pairs, encoding) if pairs else [files[path] for path in paths][:1]
-    align([*((pairs, side) for side in sides if pairs), *files.items()])
-    more = [files[path] for path in references or []]
-    wanted = [*sides[1:], *more]
-    for path in hypotheses:
-        if _tokenized_share(files[path]) > _tokenized_share(wanted[0]) + 0.05:
-            report(f"warning: {path} looks tokenised or escaped, which lowers its BLEU; undo that")
-    return sides[0], wanted, [files[path] for path in hypotheses]
-
-
-def _tokenized_share(lines: list[str]) -> float:
-    """Of the lines, those that look as Moses writes them."""
-    count = sum(line.endswith(" .") or "&apos;" in line or "&quot;" in line for line in lines)
-    return count / max(len(lines), 1)
-
-
 def _training_text(
     source: Path | None, target: Path | None, pairs: Path | None, encoding: str
 ) -> list[Iterable[str] | None]:
@@ -247,24 +217,6 @@ def _training_text(
         corpus = Corpus(pairs, tabs=True, encoding=encoding)
         return [read(corpus, 0), read(corpus, 1)]
     return [read(Corpus(path, encoding=encoding), 0) if path else None for path in (source, target)]
-
-
-def _translate(
-    translator: Translator, sources: list[str], search: dict[str, Any]
-) -> tuple[list[str], dict[str, Any]]:
-    """The translations, and the numbers of the lines that were too long to read or to finish."""
-    numbers = range(1, len(sources) + 1)
-    with progress_bar("Translating", len(sources)) as show:
-
-        def work(kept: Sequence[int]) -> list[Translation]:
-            lines = [sources[i] for i in kept]
-            return translator.translate(lines, attention=False, progress=show, **search)
-
-        results = dict(zip(numbers, skipping_long(work, numbers), strict=True))
-    return [one.text if one else "" for one in results.values()], {
-        "skipped_lines": [n for n, one in results.items() if one is None],
-        "unfinished_lines": [n for n, one in results.items() if one and one.hit_length_limit],
-    }
 
 
 def _name_systems(paths: Sequence[Path], given: list[str] | None) -> list[str]:

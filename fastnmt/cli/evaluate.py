@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +10,8 @@ import typer
 from fastnmt.cli import options
 from fastnmt.cli.batches import MOST_LINES, skipping_long
 from fastnmt.cli.console import progress_bar, refuse_overwriting, writing
-from fastnmt.cli.job import Job
+from fastnmt.cli.rating import read_test_set, search_options, translate_test_set
 from fastnmt.errors import InputError
-from fastnmt.text.corpus import align, read_lines, read_pairs
 
 
 def score(
@@ -87,27 +85,20 @@ def evaluate(
         raise InputError("give --pairs, or --reference with --source or --hypothesis")
     if hypothesis and (model or output):
         raise InputError("--hypothesis evaluates existing translations; leave out -m and -o")
-    paths = [path for path in (hypothesis, source, *(reference or [])) if path]
-    files = {path: list(read_lines(path, encoding)) for path in paths}
-    references = [files[path] for path in reference or []]
-    sides = []
-    if pairs:
-        files[pairs], targets = read_pairs(pairs, encoding)
-        references.insert(0, targets)
-        sides = [(pairs, targets)]
-    align([*files.items(), *sides])
+    hypotheses = [hypothesis] if hypothesis else []
+    sources, references, given = read_test_set(source, reference, pairs, hypotheses, encoding)
     tokenize = choose_tokenizer(references[0], tokenize)
 
-    lines = files[next(path for path in (hypothesis, source, pairs) if path)]
     skipped = False
-    if not hypothesis:
+    if given:
+        lines = given[0]
+    else:
         translator = options.translator(context, model)
-        job = Job(translator, beam_size, length_penalty, options.decoding(context))
-        refuse_overwriting(output, *translator.paths, dictionary, *files)
-        with writing(output) as write, progress_bar("Translating", len(lines)) as show:
-            lines = list(chain.from_iterable(job.run(lines, show)))
+        refuse_overwriting(output, *translator.paths, dictionary, source, pairs, *(reference or []))
+        with writing(output) as write:
+            lines, facts = translate_test_set(translator, sources, search_options(context))
             write(lines if output else [])
-        skipped = job.skipped
+        skipped = bool(facts["skipped_lines"])
     metrics = corpus_metrics(lines, references, tokenize)
     if as_json:
         print(json.dumps([metric._asdict() for metric in metrics], indent=2))

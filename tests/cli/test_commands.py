@@ -46,6 +46,12 @@ def test_evaluate_equals_sacrebleu_with_two_references(run, translator, tmp_path
     assert bleu["signature"].startswith("nrefs:2|case:mixed|eff:no|tok:13a")
 
 
+def test_evaluate_counts_unfinished_lines_in_one_warning(run):
+    done = run("evaluate --source a -r b --max-length 2", a=SOURCES * 3, b=TARGETS * 3)
+    assert done.stderr.count("length limit") == 1
+    assert "in 9 of 9 lines (1, 2, 3, 4, 5, ...)" in done.stderr
+
+
 def test_evaluate_knows_chinese_and_decomposed_accents(run):
     done = run("evaluate --hypothesis a -r b", a=["我非常喜欢café。"], b=["我非常喜欢cafe\u0301。"])
     assert done.stdout.startswith("BLEU  100.00")
