@@ -28,7 +28,7 @@ def read_test_set(
     paths = dict.fromkeys(filter(None, [source, *(references or []), *hypotheses]))
     files = {path: list(read_lines(path, encoding)) for path in paths}
     sides = read_pairs(pairs, encoding) if pairs else [files[source] if source else []]
-    align([*((pairs, side) for side in sides if pairs), *files.items()])
+    align([*((pairs, side) for side in sides if pairs), *files.items()], pairs)
     wanted = [*sides[1:], *(files[path] for path in references or [])]
     for path in hypotheses:
         if _tokenized_share(files[path]) > _tokenized_share(wanted[0]) + 0.05:

@@ -57,11 +57,14 @@ def stream_aligned(paths: Sequence[Path], encoding: str = "utf-8") -> Iterator[t
         yield row
 
 
-def align(files: Sequence[tuple[Path, list[str]]]) -> None:
-    """Cut surplus blank lines from the ends of the lists, and refuse any other difference."""
+def align(files: Sequence[tuple[Path, list[str]]], table: Path | None = None) -> None:
+    """Cut surplus blank lines from the ends of the lists, and refuse any other difference.
+
+    `table` is the file, if any, that `read_pairs` read.
+    """
     counts = [len(lines) for _, lines in files]
     if len(set(counts)) > 1 and len({count_filled(lines)[1] for _, lines in files}) > 1:
-        _refuse_unequal([path for path, _ in files], counts)
+        _refuse_unequal([path for path, _ in files], counts, table)
     for _, lines in files:
         del lines[min(counts) :]
 
@@ -74,11 +77,14 @@ def count_filled(lines: Iterable[str]) -> tuple[int, int]:
     return count, filled
 
 
-def _refuse_unequal(paths: Sequence[Path], counts: Sequence[int]) -> None:
+def _refuse_unequal(
+    paths: Sequence[Path], counts: Sequence[int], table: Path | None = None
+) -> None:
     for path, count in zip(paths, counts, strict=True):
         if count != counts[0]:
+            note = f", not counting any header in {table}" if table in (paths[0], path) else ""
             raise InputError(
-                f"{paths[0]} has {counts[0]:,} lines but {path} has {count:,}; "
+                f"{paths[0]} has {counts[0]:,} lines but {path} has {count:,}{note}; "
                 "they must match line for line"
             )
 

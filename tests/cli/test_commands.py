@@ -52,6 +52,11 @@ def test_evaluate_counts_unfinished_lines_in_one_warning(run):
     assert "in 9 of 9 lines (1, 2, 3, 4, 5, ...)" in done.stderr
 
 
+def test_a_count_of_rows_says_that_it_leaves_the_header_out(run):
+    done = run("evaluate --pairs a --hypothesis b", a=["en\tfr", "Hi.\tSalut."], b=["fr", "Salut."])
+    assert "a has 1 lines but b has 2, not counting any header in a;" in done.stderr
+
+
 def test_evaluate_knows_chinese_and_decomposed_accents(run):
     done = run("evaluate --hypothesis a -r b", a=["我非常喜欢café。"], b=["我非常喜欢cafe\u0301。"])
     assert done.stdout.startswith("BLEU  100.00")
