@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastnmt.analysis.advice import find_mistakes, judge_unknown
 from fastnmt.analysis.bootstrap import RESAMPLES, Bootstrap, Scorer, bleu, estimate
 from fastnmt.analysis.unknown import Unknown, find_unknown, words_of
 from fastnmt.errors import InputError
@@ -97,6 +98,7 @@ class Benchmark:
             "resamples": RESAMPLES,
             "seed": seed,
             "systems": [{"name": s.name, **_size(s.translator), **s.facts} for s in systems],
+            "advice": self._advise(systems),
             "unknown_words": {side: self._describe_unknown(side) for side in self.unknown},
             "subsets": points("name", self._subsets()),
             "length": {
@@ -116,6 +118,13 @@ class Benchmark:
     def count_unknown(self) -> Numbers:
         """For each sentence, on both sides."""
         return sum(self._unknown_counts.values(), np.zeros(len(self.sources), np.int64))
+
+    def _advise(self, systems: Sequence[System]) -> list[str]:
+        advice = [*find_mistakes(self.sources, self.references, {s.name: s.lines for s in systems})]
+        if "source" in self.unknown and self.unknown["source"].is_exact:
+            found = self._describe_unknown("source")
+            advice += judge_unknown(found["count"], found["words"])
+        return advice
 
     def _subsets(self) -> dict[str, Mask]:
         """Table 1's four, and the one that the paper's text adds."""

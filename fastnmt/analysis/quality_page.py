@@ -50,6 +50,8 @@ def quality_page(report: Record) -> Page:
         f"and the ranges under numbers, hold 95% of {report['resamples']:,} bootstrap resamples of "
         "the sentences. They do not cover the variation between training runs."
     )
+    for message in report.get("advice", []):
+        page.text(f"Warning: {message}.")
     _add_systems(page, report["systems"])
     _add_subsets(page, report, names)
     _add_length(page, report["length"], names)

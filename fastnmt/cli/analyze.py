@@ -120,6 +120,8 @@ def quality(
     _print(_summarize(numbers["subsets"][0]["systems"]))
     for sentence in explain_unknown(numbers["unknown_words"]):
         report(sentence)
+    for message in numbers["advice"]:
+        report(f"warning: {message}")
     report(f"wrote {page}")
     raise typer.Exit(any(system.facts.get("skipped_lines") for system in systems))
 

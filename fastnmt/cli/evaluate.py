@@ -9,7 +9,7 @@ import typer
 
 from fastnmt.cli import options
 from fastnmt.cli.batches import MOST_LINES, skipping_long
-from fastnmt.cli.console import progress_bar, refuse_overwriting, writing
+from fastnmt.cli.console import progress_bar, refuse_overwriting, report, writing
 from fastnmt.cli.rating import read_test_set, search_options, translate_test_set
 from fastnmt.errors import InputError
 
@@ -79,6 +79,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Translate a test set, and print sacreBLEU's BLEU and chrF with their signatures."""
+    from fastnmt.analysis.advice import find_mistakes
     from fastnmt.metrics import choose_tokenizer, corpus_metrics
 
     if (source and pairs) or not (pairs or (reference and (source or hypothesis))):
@@ -104,4 +105,7 @@ def evaluate(
         print(json.dumps([metric._asdict() for metric in metrics], indent=2))
     else:
         print("\n".join(f"{name:6}{value:6.2f}  {signature}" for name, value, signature in metrics))
+    if sources:
+        for message in find_mistakes(sources, references, {str(hypothesis or "the model"): lines}):
+            report(f"warning: {message}")
     raise typer.Exit(skipped)
