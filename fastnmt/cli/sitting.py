@@ -130,6 +130,8 @@ def _stopping_gently() -> Iterator[tuple[threading.Event, Callable[[], None]]]:
 
 
 def _narrate(event: dict[str, Any]) -> Iterator[str]:
+    from fastnmt.training.translation import FEWEST_TELLING_ROWS
+
     match event["event"]:
         case "start":
             size = f"{event['parameters']:,} parameters; {event['precision']}"
@@ -139,6 +141,8 @@ def _narrate(event: dict[str, Any]) -> Iterator[str]:
             else:
                 tokens = event["config"]["target_vocab_size"]
                 yield f"{_lines(event)}; {tokens:,} target tokens; {size}"
+                if event["valid_pairs"] < FEWEST_TELLING_ROWS:
+                    yield "with so few lines to validate, the loss alone chooses the best model"
             if (share := event.get("repeated", 0)) >= _MANY_REPEATED:
                 yield f"warning: {share:.0%} of the training lines repeat another; all are kept"
             if event["misaligned"]:

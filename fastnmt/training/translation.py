@@ -23,13 +23,13 @@ from fastnmt.training.token_store import TokenStore
 from fastnmt.translator import Translator
 
 # Below this score, or on fewer sentences, BLEU is mostly chance, and the loss decides.
-_LEAST_TELLING_BLEU, _FEWEST_TELLING_ROWS = 5.0, 100
+_LEAST_TELLING_BLEU, FEWEST_TELLING_ROWS = 5.0, 100
 _SAMPLES = 3
 
 
 def bleu_then_loss(figures: Mapping[str, Any], sentences: int) -> tuple[float, float]:
     """A translator's merit."""
-    bleu = figures.get("bleu", 0) if sentences >= _FEWEST_TELLING_ROWS else 0
+    bleu = figures.get("bleu", 0) if sentences >= FEWEST_TELLING_ROWS else 0
     return max(bleu, _LEAST_TELLING_BLEU), -figures["loss"]
 
 

@@ -99,3 +99,14 @@ def test_a_slip_between_the_passages_checked_is_bracketed():
     found = judge(sources, [*targets[:3400], "extra", *targets[3400:]])
     assert "first in lines 3,601 to 3,800" in found
     assert found.endswith("starts at line 3,201")
+
+
+@pytest.mark.parametrize("count", [99, 100])
+def test_the_start_says_when_bleu_will_not_choose_the_model(tmp_path, count):
+    start = train(tmp_path, valid=toy_pairs(count, seed=3), updates=1).log[0]
+    assert ("the loss alone chooses" in "".join(_narrate(start))) == (count < 100)
+
+
+def test_a_classifiers_speed_is_in_pairs():
+    check = {"event": "validation", "epochs": 1, "updates": 9, "loss": 1.0, "best": True}
+    assert next(_narrate(check | {"accuracy": 50, "tokens_per_second": 7})).endswith("7 pairs/s")
