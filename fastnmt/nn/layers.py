@@ -1,6 +1,7 @@
 """torch's recurrent layers and cells, on the fused kernels."""
 
 from collections.abc import Sequence
+from operator import is_
 from typing import Any, ClassVar
 
 import torch
@@ -159,6 +160,15 @@ class _Layer(_Fused, nn.RNNBase):
 
     def _weight_names(self) -> Sequence[str]:
         return self._flat_weights_names
+
+    def _weights(self) -> list[Tensor]:
+        weights = super()._weights()
+        flat: Any = self._flat_weights
+        if all(map(is_, weights, flat)):
+            return weights
+        # Weight drop may write into this list. torch obeys it until a weight itself is replaced.
+        pairs = zip(self._flat_weight_refs, weights, strict=True)
+        return list(flat) if all(ref is not None and ref() is x for ref, x in pairs) else weights
 
     def _blank(self) -> Any:
         sizes = self.input_size, self.hidden_size, self.num_layers, self.bias, self.batch_first

@@ -153,3 +153,45 @@ def test_a_frozen_layer_can_take_a_live_ones_place():
     before, model.again = model(x), model.again.freeze()
     assert (model.again.hidden_size, model.again.num_layers) == (40, 2)
     assert_near(model(x), before)
+
+
+class WeightDrop(torch.nn.Module):
+    """Drops recurrent weights in each of the ways that published wrappers do."""
+
+    def __init__(self, way):
+        super().__init__()
+        self.way, self.rnn = way, torch.nn.LSTM(3, 4)
+        self.raw = self.rnn.weight_hh_l0
+        if way == "attribute":
+            del self.rnn.weight_hh_l0
+
+    def forward(self, x):
+        weight = self.raw * (torch.arange(4) % 2 if self.training else 1)
+        if self.way == "attribute":
+            self.rnn.weight_hh_l0 = weight
+        elif self.way == "parameters":
+            self.rnn._parameters["weight_hh_l0"] = weight
+        else:
+            self.rnn._flat_weights[1] = weight
+        return self.rnn(x)
+
+
+def raw_gradient(model, x):
+    output = model(x)[0]
+    return output, torch.autograd.grad(output.sum(), model.raw)
+
+
+@pytest.mark.parametrize("way", ["attribute", "parameters", "list"])
+def test_weight_drop(way):
+    model, x = WeightDrop(way), torch.randn(5, 2, 3)
+    fused = fastnmt.accelerate(copy.deepcopy(model))
+    for training in (True, False):
+        assert_near(*(raw_gradient(each.train(training), x) for each in (fused, model)))
+
+
+def test_weight_drop_compiles():
+    model, x = WeightDrop("list"), torch.randn(5, 2, 3)
+    compiled = torch.compile(
+        fastnmt.accelerate(copy.deepcopy(model)), backend="eager", fullgraph=True
+    )
+    assert_near(compiled(x), model(x))
