@@ -52,6 +52,14 @@ class _Fused(nn.Module):
         own: Any = self._parameters  # Pruning and parametrisations move a weight out of these.
         return [own[name] if name in own else getattr(self, name) for name in self._weight_names()]
 
+    def _deriving_hooks(self) -> dict[str, Any]:
+        """The hooks that derive a weight only when the layer is called, by that weight's name."""
+        return {
+            hook._tensor_name if isinstance(hook, BasePruningMethod) else hook.name: hook
+            for hook in self._forward_pre_hooks.values()
+            if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm)
+        }
+
     def _run(self, input: Any, hx: Any, lengths: Any = None, resets: Any = None) -> Any:
         if isinstance(input, Proxy):  # torch.fx keeps whole only the modules of torch.nn.
             tracer: Any = input.tracer
@@ -119,10 +127,11 @@ class _Fused(nn.Module):
             raise LayerError("an LSTM with proj_size cannot be frozen")
         if backend not in (None, "cuda"):
             raise InputError(f"backend is {backend!r}; it must be None or 'cuda'")
-        for hook in self._forward_pre_hooks.values():
-            if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm):
-                hook(self, None)  # These derive a weight only when the layer is called.
+        for hook in self._deriving_hooks().values():
+            hook(self, None)
         weights, persistent = self._weights(), (backend or backends.FORCED) == "cuda"
+        if weights[0].is_meta:
+            raise LayerError("its weights are on the meta device; load them before freezing")
         if persistent or weights[0].is_cuda:
             return FrozenOnGpu(self, precision, persistent).resembling(self)
         cell, form, layers, directions, _ = self._stack()

@@ -68,6 +68,7 @@ def _prepare(layer: Any, precision: str | None) -> str | None:
         vars(layer).pop("_frozen", None)
         return None
     try:
+        _check_own_weights(layer)
         frozen = layer.freeze(precision)
     except InputError as error:
         return f"it is fused but not frozen, because {error}"
@@ -75,6 +76,19 @@ def _prepare(layer: Any, precision: str | None) -> str | None:
         layer.register_load_state_dict_post_hook(_refreeze)
     vars(layer)["_frozen"] = frozen  # Not a submodule: the model keeps its shape.
     return None
+
+
+def _check_own_weights(layer: Any) -> None:
+    """A weight that a wrapper assigns before each call may be missing, or left from training."""
+    derived = {*layer._deriving_hooks(), *getattr(layer, "parametrizations", ())}
+    flat = dict(zip(layer._weight_names(), getattr(layer, "_flat_weights", ()), strict=False))
+    for name in layer._weight_names():
+        if name in derived:
+            continue
+        if name not in layer._parameters or not all(
+            isinstance(x, nn.Parameter | None) for x in (layer._parameters[name], flat.get(name))
+        ):
+            raise InputError(f"{name} is not a parameter, so it may change at any call")
 
 
 def _refreeze(layer: Any, _: object) -> None:

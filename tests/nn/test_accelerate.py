@@ -133,6 +133,7 @@ def test_freezing_sees_weights_that_a_hook_derives(derive):
     after.load_state_dict(saved.state_dict())
     x = torch.randn(5, 2, 3)
     assert_near([before(x), after(x)], [saved(x)] * 2)
+    assert "frozen=fp32" in repr(before)
 
 
 def test_unfreezing():
@@ -195,3 +196,31 @@ def test_weight_drop_compiles():
         fastnmt.accelerate(copy.deepcopy(model)), backend="eager", fullgraph=True
     )
     assert_near(compiled(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("way", "trained"),
+    [("attribute", False), ("attribute", True), ("parameters", True), ("list", True)],
+)
+def test_a_dropped_weight_is_never_frozen(way, trained, caplog):
+    model, x = WeightDrop(way), torch.randn(5, 2, 3)
+    other = copy.deepcopy(model).eval()
+    if trained:
+        model(x)
+    assert_near(fastnmt.accelerate(model.eval(), freeze="fp32")(x), other(x))
+    assert "not frozen, because weight_hh_l0 is not a parameter" in caplog.text
+
+
+def test_a_layer_without_values_is_not_frozen(caplog):
+    layer = fastnmt.accelerate(torch.nn.GRUCell(3, 4, bias=False, device="meta"), freeze="fp32")
+    assert "not frozen, because its weights are on the meta device" in caplog.text
+    other, x = torch.nn.GRUCell(3, 4, bias=False), torch.randn(2, 3)
+    layer.load_state_dict(other.state_dict(), assign=True)
+    assert_near(layer(x), other(x))
+
+
+def test_a_parametrised_layer_is_frozen():
+    layer = parametrizations.weight_norm(torch.nn.GRU(3, 4), "weight_hh_l0")
+    before = layer(x := torch.randn(5, 2, 3))
+    assert "frozen=fp32" in repr(fastnmt.accelerate(layer, freeze="fp32"))
+    assert_near(layer(x), before)
