@@ -28,6 +28,7 @@ class _Fused(nn.Module):
 
     __jit_unused_properties__: ClassVar = ["_cell"]
     _torch_class: ClassVar[Any]
+    _unfused_class: ClassVar[Any] = None  # The user's subclass that `accelerate` derived this from.
     proj_size = 0
     _frozen: FrozenLayer | FrozenOnGpu | None = (
         None  # Set by `accelerate`; it then answers every call.
@@ -60,12 +61,17 @@ class _Fused(nn.Module):
             if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm)
         }
 
+    def _has_own_forward(self) -> bool:
+        return type(self).forward not in (_Layer.forward, _Cell.forward)
+
     def _run(self, input: Any, hx: Any, lengths: Any = None, resets: Any = None) -> Any:
         if isinstance(input, Proxy):  # torch.fx keeps whole only the modules of torch.nn.
             tracer: Any = input.tracer
             extras = {
                 k: x for k, x in {"lengths": lengths, "resets": resets}.items() if x is not None
             }
+            if self._has_own_forward():  # It is being traced, and must not run a second time.
+                return tracer.create_proxy("call_method", "_run", (self, input, hx), extras)
             return tracer.create_proxy(
                 "call_module", tracer.path_of_module(self), (input, hx), extras
             )
@@ -145,11 +151,11 @@ class _Fused(nn.Module):
 
     def __prepare_scriptable__(self) -> nn.Module:
         """`torch.jit.script` gets torch's own layer, over the same parameters."""
-        if type(self).forward not in (_Layer.forward, _Cell.forward):
+        if self._has_own_forward() and not self._unfused_class:
             return self
         if self._cell not in _IN_TORCH or self._frozen is not None:
             raise LayerError("TorchScript has no frozen layer, and no GRU with reset_after=False")
-        layer: nn.Module = object.__new__(self._torch_class)
+        layer: nn.Module = object.__new__(self._unfused_class or self._torch_class)
         layer.__dict__.update({key: x for key, x in vars(self).items() if key != "_frozen"})
         return layer
 

@@ -1,6 +1,8 @@
 """Swapping a model's recurrent layers for the fused ones."""
 
+import inspect
 import logging
+from functools import cache
 from typing import Any, TypeVar
 
 from torch import nn
@@ -12,6 +14,16 @@ from fastnmt.nn.layers import GRU, LSTM, GRUCell, LSTMCell
 Model = TypeVar("Model", bound=nn.Module)
 
 _FUSED: dict[type, type] = {fused._torch_class: fused for fused in (GRU, LSTM, GRUCell, LSTMCell)}
+# What torch's `forward` calls, and ours does not.
+_BYPASSED = [
+    "check_forward_args",
+    "check_hidden_size",
+    "check_input",
+    "get_expected_cell_size",
+    "get_expected_hidden_size",
+    "permute_hidden",
+    "_update_flat_weights",
+]
 _log = logging.getLogger("fastnmt")
 
 
@@ -43,15 +55,17 @@ def _swap(module: nn.Module) -> str | None:
     kind = parametrize.type_before_parametrizations(module)
     if isinstance(module, tuple(_FUSED.values())):
         return None
-    if kind in _FUSED and "forward" in vars(module):
-        return "its forward has been replaced"
-    if kind is type(module) and kind in _FUSED:
-        module.__class__ = _FUSED[kind]
-    elif kind in _FUSED:  # A parametrised layer has a class of its own, which derives from torch's.
-        own = {key: x for key, x in vars(type(module)).items() if key != "__dict__"}
-        module.__class__ = type(type(module).__name__, (_FUSED[kind],), own)
-    elif base := next((base for base in _FUSED if isinstance(module, base)), None):
-        return f"{kind.__name__} is a subclass; derive it from fastnmt.nn.{base.__name__}"
+    if base := _torch_base(kind):
+        if reason := _obstacle(module, kind, base):
+            return reason
+        try:
+            fused = _fused_class(kind)
+        except TypeError as error:  # From its metaclass or `__init_subclass__`.
+            return f"{kind.__name__} cannot be derived from: {error}"
+        if kind is not type(module):  # A parametrised layer has a class of its own, over `kind`.
+            own = {key: x for key, x in vars(type(module)).items() if key != "__dict__"}
+            fused = type(type(module).__name__, (fused,), own)
+        module.__class__ = fused
     elif isinstance(module, nn.RNNBase | nn.RNNCellBase):
         return f"fastnmt has no {kind.__name__}"
     elif getattr(module, "original_name", None) in [base.__name__ for base in _FUSED]:
@@ -59,6 +73,47 @@ def _swap(module: nn.Module) -> str | None:
     elif kind.__module__.startswith("torch.ao.") and kind.__name__.startswith(("GRU", "LSTM")):
         return "it is quantised by torch; use freeze='int8' on the original"
     return None
+
+
+def _torch_base(kind: type) -> Any:
+    return next((base for base in _FUSED if issubclass(kind, base)), None)
+
+
+def _obstacle(module: nn.Module, kind: type, base: type) -> str | None:
+    """Why putting our class just above torch's would change what it does, or gain nothing."""
+    if "forward" in vars(module):
+        return "its forward has been replaced"
+    if kind is base:
+        return None
+    above = kind.__mro__[: kind.__mro__.index(base)]
+    for forward in [vars(each)["forward"] for each in above if "forward" in vars(each)]:
+        code = getattr(inspect.unwrap(forward), "__code__", None)
+        # `super(type(self), self)` would start from the new class, and never get past `kind`.
+        names = set(code.co_names if code else ())
+        if not {"super", "forward"} <= names or names & {"__class__", "type"}:
+            return f"{kind.__name__}.forward does not plainly call super().forward"
+    ours = set(dir(_FUSED[base])) - set(dir(base)) - {"proj_size"}
+    clashes = [name for name in sorted(ours) if name[:2] != "__" and hasattr(module, name)]
+    clashes += [name for name in _BYPASSED if any(name in vars(each) for each in above)]
+    return f"{kind.__name__} has its own {clashes[0]}" if clashes else None
+
+
+@cache
+def _fused_class(kind: type) -> type:
+    """For a subclass of torch's layer, a subclass of that in which `super()` reaches ours."""
+    if kind in _FUSED:
+        return _FUSED[kind]
+
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
+        return _empty, (kind,), self.__getstate__()  # Pickle could not find this class by name.
+
+    own = {"__reduce_ex__": reduce, "__doc__": kind.__doc__, "_unfused_class": kind}
+    return type(kind.__name__, (kind, _FUSED[_torch_base(kind)]), own)
+
+
+def _empty(kind: type) -> Any:
+    """Pickles refer to this by name."""
+    return object.__new__(_fused_class(kind))
 
 
 def _prepare(layer: Any, precision: str | None) -> str | None:

@@ -66,17 +66,39 @@ def test_a_bare_layer_with_weight_norm():
 
 def test_what_is_skipped_is_logged(caplog):
     class Mine(torch.nn.GRU):
-        pass
+        def forward(self, x):
+            return torch.nn.GRU.forward(self, x)
+
+    class Clashing(torch.nn.GRUCell):
+        def freeze(self):
+            self.requires_grad_(False)
+
+    class Unsorted(torch.nn.LSTM):
+        def permute_hidden(self, hx, permutation):
+            return hx
+
+    class Careless(torch.nn.GRU):
+        def forward(self, x):
+            return super(self.__class__, self).forward(x)
+
+    class Final(torch.nn.GRU):
+        def __init_subclass__(cls):
+            raise TypeError("it is final")
 
     patched = torch.nn.GRU(2, 3)
     patched.forward = lambda x: x
     layers = [Mine(2, 3), torch.nn.RNN(2, 3), torch.nn.LSTM(2, 3, proj_size=1), patched]
+    layers += [kind(2, 3) for kind in (Clashing, Unsorted, Careless, Final)]
     fastnmt.accelerate(torch.nn.Sequential(*layers), freeze="fp32")
     reasons = [
-        "0: Mine is a subclass",
+        "0: Mine.forward does not plainly call super",
         "1: fastnmt has no RNN",
         "2: no kernel has proj",
         "3: its forward",
+        "4: Clashing has its own freeze",
+        "5: Unsorted has its own permute_hidden",
+        "6: Careless.forward does not",
+        "7: Final cannot be derived from: it is final",
     ]
     for reason, message in zip(reasons, caplog.messages, strict=True):
         assert reason in message
@@ -224,3 +246,56 @@ def test_a_parametrised_layer_is_frozen():
     before = layer(x := torch.randn(5, 2, 3))
     assert "frozen=fp32" in repr(fastnmt.accelerate(layer, freeze="fp32"))
     assert_near(layer(x), before)
+
+
+class Residual(torch.nn.GRU):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.norm = torch.nn.LayerNorm(3)
+
+    def forward(self, x):
+        return self.norm(super().forward(x)[0] + x)
+
+
+class Initialised(torch.nn.LSTMCell):
+    def __init__(self):
+        super().__init__(3, 3)
+
+    def reset_parameters(self):
+        for parameter in self.parameters():
+            torch.nn.init.normal_(parameter)
+
+
+@pytest.mark.parametrize("kind", [Residual, Initialised])
+def test_a_subclass_is_fused_and_keeps_its_own_code(kind, caplog, monkeypatch):
+    layer, other, x = kind(), kind(), torch.randn(5, 3)
+    before, expected, text = everything(layer, x), other(x), repr(layer)
+    monkeypatch.setattr(kind.__base__, "forward", None)
+    fastnmt.accelerate(layer)
+    for each in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert (isinstance(each, kind), repr(each), caplog.text) == (True, text, "")
+        assert_near(everything(each, x), before)
+        fastnmt.accelerate(each, freeze="fp32")
+    each.load_state_dict(other.state_dict())
+    assert_near(each(x), expected)
+
+
+def test_a_parametrised_subclass():
+    layer, x = parametrizations.weight_norm(Residual(), "weight_hh_l0"), torch.randn(5, 3)
+    before = everything(copy.deepcopy(layer), x)
+    assert isinstance(fastnmt.accelerate(layer), fastnmt.nn.GRU)
+    assert_near(everything(copy.deepcopy(layer), x), before)
+    torch.nn.utils.parametrize.remove_parametrizations(layer, "weight_hh_l0")
+    assert_near(layer(x), before[0])
+
+
+@pytest.mark.filterwarnings("ignore")  # TorchScript is deprecated, and says so.
+def test_a_subclass_goes_through_the_compilers():
+    model, x = torch.nn.Sequential(Residual(), Initialised()), torch.randn(5, 3)
+    before, cell = model(x), model[1](x)
+    fastnmt.accelerate(model)
+    assert_near(torch.compile(model, backend="eager", fullgraph=True)(x), before)
+    assert_near(torch.export.export(model, (x,)).module()(x), before)
+    assert_near(torch.jit.trace(model, x)(x), before)
+    assert_near(torch.jit.script(model[1])(x), cell)
+    assert_near(torch.fx.symbolic_trace(model)(x), before)
