@@ -76,6 +76,8 @@ class _Fused(nn.Module):
                 "call_module", tracer.path_of_module(self), (input, hx), extras
             )
         if self._frozen is not None:
+            if not torch.compiler.is_compiling() and self._frozen.watch:
+                self._frozen.watch.check(self)
             result = self._frozen.forward(input, hx, lengths=lengths, resets=resets)
             if torch.is_grad_enabled():
                 refuse_gradients(result, list(self.parameters()))

@@ -299,3 +299,31 @@ def test_a_subclass_goes_through_the_compilers():
     assert_near(torch.jit.trace(model, x)(x), before)
     assert_near(torch.jit.script(model[1])(x), cell)
     assert_near(torch.fx.symbolic_trace(model)(x), before)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [lambda x: x, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_frozen_layer_warns_once_that_it_is_stale(duplicate, in_place, caplog):
+    other, x = torch.nn.GRU(3, 4), torch.randn(5, 2, 3)
+    layer = duplicate(fastnmt.accelerate(torch.nn.GRU(3, 4), freeze="fp32"))
+    layer(x)
+    layer.load_state_dict(other.state_dict())
+    layer = duplicate(layer)
+    layer(x)
+    assert not caplog.messages
+    if in_place:
+        torch.nn.init.zeros_(layer.weight_hh_l0)
+    else:
+        layer.weight_hh_l0 = torch.nn.Parameter(torch.zeros(12, 4))
+    assert_near([layer(x), layer(x)], [other(x)] * 2)
+    assert ["still runs the old ones" in message for message in caplog.messages] == [True]
+
+
+def test_a_layer_made_in_inference_mode_freezes_and_compiles():
+    with torch.inference_mode():
+        layer, x = torch.nn.GRU(3, 4), torch.randn(5, 2, 3)
+        before = layer(x)
+        fastnmt.accelerate(layer, freeze="fp32")
+        assert_near([layer(x), torch.compile(layer, backend="eager")(x)], [before] * 2)
