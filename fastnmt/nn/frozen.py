@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fastnmt.errors import LayerError
 from fastnmt.frozen import CORES, Frozen, split_state
-from fastnmt.nn.stack import packed_resets, reorder
+from fastnmt.nn.stack import autocast_result, packed_resets, reorder
 from fastnmt.ops import dispatch, dynamo
 
 _FLOATS = torch.float32, torch.bfloat16, torch.float16
@@ -103,14 +103,15 @@ class FrozenLayer(FrozenModule):
 
         if input.dtype is not torch.float32 or torch.is_autocast_enabled("cpu"):
             types = {x.dtype for x in tree_leaves((input, hx)) if isinstance(x, Tensor)}
-            if types - {torch.float32} and types <= {self.dtype, *_FLOATS}:
+            if isinstance(input, Tensor) and types <= {self.dtype, *_FLOATS}:
+                cast = autocast_result(self.arrays.cell, self.arrays.form, input, sizes is not None)
+                dtype = cast or reduce(torch.promote_types, types)
                 input, hx = tree_map_only(Tensor, Tensor.float, (input, hx))
-                result, dtype = (
-                    self._run(input, hx, lengths, resets, sizes),
-                    reduce(torch.promote_types, types),
-                )
+                result = self._run_float(input, hx, lengths, resets, sizes)
                 return tree_map_only(Tensor, lambda x: x.to(dtype), result)
+        return self._run_float(input, hx, lengths, resets, sizes)
 
+    def _run_float(self, input: Any, hx: Any, lengths: Any, resets: Any, sizes: Any) -> Any:
         threads = min(self.arrays.threads or torch.get_num_threads(), CORES)
         result = self.arrays.run(input, hx, lengths, sizes, resets, threads)
         if torch.is_grad_enabled():

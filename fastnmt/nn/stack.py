@@ -40,6 +40,12 @@ def _autocast_type(x: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(device)
 
 
+def autocast_result(cell: Cell, form: Form, x: Tensor, is_packed: bool) -> torch.dtype | None:
+    """On the CPU, torch's LSTM alone answers in the autocast type, and only when not packed."""
+    follows = not x.is_cpu or (cell == "lstm" and form != "cell" and not is_packed)
+    return _autocast_type(x) if follows else None
+
+
 def reorder(states: Any, indices: Tensor | None) -> Any:
     """A packed batch's state, or its pair of states, with the rows in this order."""
     if states is None or indices is None:
@@ -79,9 +85,7 @@ def _run(stack: Stack, weights: Sequence[Tensor], x: Tensor, hx: Any, layout: La
         resets = _as_resets(resets, x)
     is_batched = is_packed or x.dim() == 3 - is_cell
     is_transposed = stack.form == "batch_first" and x.dim() == 3
-    # On the CPU, torch's LSTM alone answers in the autocast type, and only when it is not packed.
-    follows_autocast = not x.is_cpu or (stack.cell == "lstm" and not is_cell and not is_packed)
-    autocast, dtype = _autocast_type(x) if follows_autocast else None, x.dtype
+    autocast, dtype = autocast_result(stack.cell, stack.form, x, is_packed), x.dtype
 
     def time_first(value: Any) -> Any:
         value = value[None] if is_cell else value.transpose(0, 1) if is_transposed else value

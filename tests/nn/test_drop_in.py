@@ -208,11 +208,11 @@ def test_transforms(cell):
 def test_autocast(kind, dtype):
     layer, x = kind(3, 4), torch.randn(5, 3, dtype=dtype, requires_grad=True)
     with torch.autocast("cpu", torch.bfloat16):
-        ours = layer(x)
+        ours, frozen = layer(x), layer.freeze()(x)
     wanted = torch.bfloat16 if kind is nn.LSTM else dtype  # As torch's answer.
-    assert {y.dtype for y in tree_leaves(ours)} == {wanted}
+    assert {y.dtype for y in tree_leaves((ours, frozen))} == {wanted}
     exact = torch_twin(layer)(x.double())
-    assert_near(ours, exact, 2**-8)
+    assert_near([ours, frozen], [exact] * 2, 2**-8)
     assert_near(*(torch.autograd.grad(tree_leaves(y)[0].sum(), x) for y in (ours, exact)), 2**-7)
 
 
