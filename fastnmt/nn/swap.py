@@ -42,12 +42,16 @@ def accelerate(model: Model, freeze: str | None = None) -> Model:
         raise InputError(
             f"freeze is {freeze!r}; it must be None, fp32, int8, or on a GPU fp16 or bf16"
         )
+    found = False
     for name, module in model.named_modules():
         reason = _swap(module)
         if not reason and isinstance(module, tuple(_FUSED.values())):
             reason = _prepare(module, freeze)
         if reason:
             _log.warning("accelerate skipped %s: %s", name or "the model", reason)
+        found |= bool(reason or _torch_base(type(module)))
+    if not found:
+        _log.warning("accelerate found no GRU or LSTM among the model's submodules")
     return model
 
 

@@ -327,3 +327,10 @@ def test_a_layer_made_in_inference_mode_freezes_and_compiles():
         before = layer(x)
         fastnmt.accelerate(layer, freeze="fp32")
         assert_near([layer(x), torch.compile(layer, backend="eager")(x)], [before] * 2)
+
+
+def test_finding_nothing_is_logged(caplog):
+    model = torch.nn.Linear(2, 3)
+    model.layers = [torch.nn.GRU(2, 3)]
+    fastnmt.accelerate(model)
+    assert "found no GRU or LSTM" in caplog.text
