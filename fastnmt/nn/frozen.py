@@ -1,6 +1,5 @@
 """A frozen layer as a module, which takes tensors as well as NumPy arrays."""
 
-import logging
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, Self
@@ -21,37 +20,32 @@ _NO_GRADIENT = "a frozen layer has no gradient; train the live layer, or detach 
 
 
 class Watch:
-    """Says once that the parameters in these tables, each a module's own, have changed."""
+    """Tells whether the parameters in these tables, each a module's own, have changed."""
 
-    def __init__(self, tables: Sequence[dict[str, Any]]) -> None:
-        self.tables = tables
-        self.stamp = self._read()
+    def __init__(self, tables: Sequence[dict[str, Any]], has_changed: bool = False) -> None:
+        self._tables = tables
+        self._held = [list(table.values()) for table in tables]  # So that no id is used again.
+        self._stamp = None if has_changed else self._read()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Watch, (self.tables,)  # Copied tensors have new identities and versions.
+        return Watch, (self._tables, self.has_changed())  # Copies have new ids and versions.
 
-    def _read(self) -> list[tuple[int, int]]:
+    def _read(self) -> list[tuple[Any, ...]]:
         return [
-            (id(x), 0 if x.is_inference() else x._version)
-            for table in self.tables
+            (id(x), 0 if x.is_inference() else x._version, x.dtype, x.is_cpu)
+            for table in self._tables
             for x in table.values()
             if x is not None
         ]
 
-    def check(self, layer: nn.Module) -> None:
-        if self.stamp and self.stamp != self._read():
-            self.stamp = []
-            logging.getLogger("fastnmt").warning(
-                "a frozen %s's parameters have changed, but it still runs the old ones; "
-                "call accelerate(model, freeze=...) again",
-                type(layer).__name__,
-            )
+    def has_changed(self) -> bool:
+        return self._stamp != self._read()
 
 
 class FrozenModule(nn.Module):
     """Has what models ask of their recurrent layer."""
 
-    watch: Watch | None = None  # Where it stands in for a live layer's parameters.
+    watch: Watch  # Where it stands in for a live layer's parameters.
 
     def resembling(self, layer: nn.Module) -> Self:
         names = "input_size hidden_size num_layers bias batch_first bidirectional proj_size mode"

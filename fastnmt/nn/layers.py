@@ -14,7 +14,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 from fastnmt import frozen
 from fastnmt.errors import InputError, LayerError
 from fastnmt.frozen import FORMS, Cell, Form, Frozen, split_state
-from fastnmt.nn.frozen import FrozenLayer, refuse_gradients
+from fastnmt.nn.frozen import FrozenLayer, Watch, refuse_gradients
 from fastnmt.nn.frozen_gpu import FrozenOnGpu
 from fastnmt.nn.stack import Stack, run_stack
 from fastnmt.ops import backends, dispatch, dynamo
@@ -76,8 +76,8 @@ class _Fused(nn.Module):
                 "call_module", tracer.path_of_module(self), (input, hx), extras
             )
         if self._frozen is not None:
-            if not torch.compiler.is_compiling() and self._frozen.watch:
-                self._frozen.watch.check(self)
+            if not torch.compiler.is_compiling() and self._frozen.watch.has_changed():
+                self._run_frozen_in(self._frozen.precision)
             result = self._frozen.forward(input, hx, lengths=lengths, resets=resets)
             if torch.is_grad_enabled():
                 refuse_gradients(result, list(self.parameters()))
@@ -150,6 +150,12 @@ class _Fused(nn.Module):
     def extra_repr(self) -> str:
         frozen = "" if self._frozen is None else f", frozen={self._frozen.precision}"
         return super().extra_repr() + frozen
+
+    def _run_frozen_in(self, precision: str) -> None:
+        copy = self.freeze(precision)
+        originals = getattr(self, "parametrizations", {}).values()
+        copy.watch = Watch([module._parameters for module in (self, *originals)])
+        vars(self)["_frozen"] = copy  # Not a submodule: the model keeps its shape.
 
     def __prepare_scriptable__(self) -> nn.Module:
         """`torch.jit.script` gets torch's own layer, over the same parameters."""

@@ -9,7 +9,6 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from fastnmt.errors import InputError
-from fastnmt.nn.frozen import Watch
 from fastnmt.nn.layers import GRU, LSTM, GRUCell, LSTMCell
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -129,19 +128,12 @@ def _prepare(layer: Any, precision: str | None) -> str | None:
         return None
     try:
         _check_own_weights(layer)
-        _freeze(layer, precision)
+        layer._run_frozen_in(precision)
     except InputError as error:
         return f"it is fused but not frozen, because {error}"
     if _refreeze not in layer._load_state_dict_post_hooks.values():
         layer.register_load_state_dict_post_hook(_refreeze)
     return None
-
-
-def _freeze(layer: Any, precision: str) -> None:
-    frozen = layer.freeze(precision)
-    originals = getattr(layer, "parametrizations", {}).values()
-    frozen.watch = Watch([module._parameters for module in (layer, *originals)])
-    vars(layer)["_frozen"] = frozen  # Not a submodule: the model keeps its shape.
 
 
 def _check_own_weights(layer: Any) -> None:
@@ -158,5 +150,6 @@ def _check_own_weights(layer: Any) -> None:
 
 
 def _refreeze(layer: Any, _: object) -> None:
+    """A compiled model does not look at the parameters."""
     if layer._frozen is not None:
-        _freeze(layer, layer._frozen.precision)
+        layer._run_frozen_in(layer._frozen.precision)

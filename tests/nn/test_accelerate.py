@@ -304,21 +304,31 @@ def test_a_subclass_goes_through_the_compilers():
 @pytest.mark.parametrize(
     "duplicate", [lambda x: x, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
 )
-@pytest.mark.parametrize("in_place", [True, False])
-def test_a_frozen_layer_warns_once_that_it_is_stale(duplicate, in_place, caplog):
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: torch.nn.init.zeros_(layer.weight_hh_l0),
+        lambda layer: setattr(layer, "weight_hh_l0", torch.nn.Parameter(torch.zeros(12, 4))),
+        torch.nn.Module.double,
+    ],
+)
+def test_a_frozen_layer_follows_its_parameters(duplicate, change):
     other, x = torch.nn.GRU(3, 4), torch.randn(5, 2, 3)
-    layer = duplicate(fastnmt.accelerate(torch.nn.GRU(3, 4), freeze="fp32"))
+    layer = duplicate(fastnmt.accelerate(copy.deepcopy(other), freeze="fp32"))
+    first = layer._frozen
     layer(x)
-    layer.load_state_dict(other.state_dict())
-    layer = duplicate(layer)
-    layer(x)
-    assert not caplog.messages
-    if in_place:
-        torch.nn.init.zeros_(layer.weight_hh_l0)
-    else:
-        layer.weight_hh_l0 = torch.nn.Parameter(torch.zeros(12, 4))
-    assert_near([layer(x), layer(x)], [other(x)] * 2)
-    assert ["still runs the old ones" in message for message in caplog.messages] == [True]
+    assert layer._frozen is first
+    change(layer), change(other)
+    x = x.to(other.weight_ih_l0.dtype)
+    assert_near([duplicate(layer)(x), layer(x)], [other(x)] * 2)
+
+
+def test_a_frozen_layer_takes_the_weights_of_a_functional_call():
+    layer, x = fastnmt.accelerate(torch.nn.GRU(3, 4), freeze="fp32"), torch.randn(5, 2, 3)
+    before = layer(x)
+    for other in (torch.nn.GRU(3, 4) for _ in range(3)):
+        assert_near(torch.func.functional_call(layer, other.state_dict(), x), other(x))
+    assert_near(layer(x), before, 0)
 
 
 def test_a_layer_made_in_inference_mode_freezes_and_compiles():
