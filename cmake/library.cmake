@@ -1,4 +1,4 @@
-# libfastnmt, with its headers, CMake package and pkg-config file.
+# libfastnmt, with its headers, CMake package, pkg-config file and the built-in model.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -32,6 +32,8 @@ endif()
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fastnmt)
 install(TARGETS fastnmt EXPORT fastnmt-targets)
 install(FILES csrc/include/fastnmt.h csrc/include/fastnmt.hpp TYPE INCLUDE)
+install(FILES fastnmt/data/en-fr.safetensors fastnmt/data/NOTICE.md
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/fastnmt)
 install(EXPORT fastnmt-targets NAMESPACE fastnmt:: DESTINATION ${package_dir})
 write_basic_package_version_file(fastnmt-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/fastnmt-config.cmake ${PROJECT_BINARY_DIR}/fastnmt-config-version.cmake

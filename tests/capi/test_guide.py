@@ -6,14 +6,13 @@ import shlex
 import sys
 
 from tests.capi.library import compiler, guide_blocks, need_sentencepiece, run
-from tests.support import COMMAND, ROOT
+from tests.support import ROOT
 
 
 def test_its_commands_print_what_it_says(library, translator):
     need_sentencepiece()
     script = [
         f'python() {{ {shlex.quote(sys.executable)} "$@"; }}',
-        f'fastnmt() {{ {shlex.join(COMMAND)} "$@"; }}',
         f'cc() {{ command {shlex.join(compiler("c"))} "$@" $LDFLAGS; }}',
     ]
     expected = ""

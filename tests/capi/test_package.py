@@ -41,6 +41,11 @@ def test_the_header_is_clean(library, standard):
     run(*compiler(language), *flags, "-x", language, "-", stdin="#include <fastnmt.h>\n")
 
 
+def test_the_built_in_model_comes_with_its_notice(library):
+    names = {path.name for path in (library.prefix / "share/fastnmt").iterdir()}
+    assert names == {"en-fr.safetensors", "NOTICE.md"}
+
+
 def test_pkg_config_has_the_packages_version(library):
     assert library.pkg_config("--modversion", "fastnmt") == [fastnmt.__version__]
 
