@@ -227,6 +227,7 @@ class Translator {
 
  private:
   static fastnmt_model* load(const std::string& path, const LoadOptions& options) {
+    if (path.find('\0') != path.npos) throw Error(FASTNMT_BAD_INPUT, "the path holds a NUL");
     fastnmt_model* loaded = nullptr;
     detail::call(fastnmt_model_load, path.c_str(), &options, &loaded);
     return loaded;

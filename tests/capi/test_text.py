@@ -108,6 +108,10 @@ def test_the_length_limit(drive, translator):
         assert "the sentence at index 0 is longer than the limit of 1024 tokens" in said
 
 
+def test_a_path_is_not_cut_at_a_nul(program):
+    assert "the path holds a NUL" in run(program, "nul", BUILT_IN, status=3)
+
+
 def test_other_models_are_refused_by_name(drive, tmp_path):
     def refusal():
         return drive("best", [path], [], status=3).removeprefix("status 2: ")

@@ -1,5 +1,6 @@
 // `text_driver one|best|samples|score MODEL...` reads lines of a sentence, a tab, and a prefix or a
-// target. It prints a line for each hypothesis or score, with a tab between fields.
+// target. It prints a line for each hypothesis or score, with a tab between fields. `nul` spoils
+// the path.
 #include <fastnmt.hpp>
 #include <iostream>
 
@@ -27,6 +28,7 @@ void print(const fastnmt::Translation& one) {
 
 int main(int argc, char** argv) try {
   const std::string mode = argv[1];
+  if (mode == "nul") fastnmt::Translator(std::string(argv[2]) + '\0' + ".old");
   const fastnmt::Translator translator = load(argv + 2, size_t(argc - 2));
   std::vector<std::string> sentences, others;
   for (std::string line; std::getline(std::cin, line);) {
