@@ -24,12 +24,15 @@ double median(std::vector<double> samples) {
 
 fastnmt::Options options_from(char** words, std::string& prefix) {
   fastnmt::Options options;
-  const std::map<std::string, int32_t*> fields = {
-      {"beam_size", &options.beam_size},   {"n_best", &options.n_best},
-      {"gnmt", &options.gnmt},             {"min_length", &options.min_length},
-      {"max_length", &options.max_length}, {"no_repeat_ngram", &options.no_repeat_ngram},
-      {"sample", &options.sample},         {"top_k", &options.top_k},
-      {"attention", &options.attention}};
+  const std::map<std::string, int32_t*> fields = {{"beam_size", &options.beam_size},
+                                                  {"n_best", &options.n_best},
+                                                  {"gnmt", &options.gnmt},
+                                                  {"min_length", &options.min_length},
+                                                  {"max_length", &options.max_length},
+                                                  {"no_repeat_ngram", &options.no_repeat_ngram},
+                                                  {"sample", &options.sample},
+                                                  {"top_k", &options.top_k},
+                                                  {"attention", &options.attention}};
   for (; *words; words += 2) {
     const std::string name = words[0];
     if (name == "prefix") {

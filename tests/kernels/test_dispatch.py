@@ -19,7 +19,7 @@ def test_the_environment_forces_an_instruction_set(isa):
 
 
 def test_an_unknown_instruction_set_is_refused():
-    with pytest.raises(InputError, match=r"sse9.*portable"):
+    with pytest.raises(InputError, match=r"^isa is 'sse9.*portable"):
         _native.Kernels("sse9")
 
 

@@ -81,13 +81,14 @@ std::vector<const Kernels*> runnable_kernels() {
 }
 
 const Kernels& choose_kernels(std::string_view name) {
+  const std::string origin = name.empty() ? "FASTNMT_ISA" : "isa";
   if (const char* forced = std::getenv("FASTNMT_ISA"); forced && name.empty()) name = forced;
   std::string names;
   for (const Kernels* set : runnable_kernels()) {
     if (name.empty() || name == set->name) return *set;
     names += (names.empty() ? "" : ", ") + std::string(set->name);
   }
-  throw std::invalid_argument("FASTNMT_ISA is '" + std::string(name) +
+  throw std::invalid_argument(origin + " is '" + std::string(name) +
                               "', but this machine runs only " + names);
 }
 
