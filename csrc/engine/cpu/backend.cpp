@@ -115,7 +115,8 @@ std::span<const float> CpuMember::attention(int slot, int row) const {
 Capacity CpuBackend::capacity() const {
   // The rows are one pass of the products over the weights; see kBlockRows. A group has enough
   // sentences for the encoder's recurrent products to run at full speed.
-  return {.rows = 128, .tokens = 4096, .group_sentences = 32, .group_tokens = 512};
+  const int tokens = members_[0]->batch_tokens();
+  return {.rows = 128, .tokens = tokens, .group_sentences = 32, .group_tokens = 512};
 }
 
 void CpuBackend::encode(int member, std::span<const Source> sources) {

@@ -12,6 +12,7 @@ class CpuMember {
 
   // Starts a search, which `team` must outlive.
   void begin(cpu::Team& team);
+  int batch_tokens() const { return model_.batch_tokens(); }
   int64_t multiply_adds() const { return frame_.context.multiply_adds; }
 
   void encode(std::span<const Source> sources);

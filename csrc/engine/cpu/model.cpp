@@ -154,11 +154,22 @@ class Binder {
   std::map<std::string, std::shared_ptr<const Matrix>> tables_;
 };
 
+// Every step reads the weights and all that the batch keeps of its sources. More sentences share
+// the first, until the second is the larger and only pushes both out of the cache.
+int tokens_to_hold(const Program& program, const ModelFile& file) {
+  int64_t token_bytes = 1;
+  for (const int value : program.memory) {
+    const Shape shape = program.shapes[value];
+    if (shape.per == Per::kToken) token_bytes += shape.width * int64_t{sizeof(float)};
+  }
+  return int(std::clamp<int64_t>(file.parameters() / token_bytes, 1024, 4096));
+}
+
 }  // namespace
 
 CpuModel::CpuModel(const Program& program, ModelFile& file, Precision precision,
                    const cpu::Kernels& kernels)
-    : program_(program), kernels_(kernels) {
+    : program_(program), kernels_(kernels), batch_tokens_(tokens_to_hold(program, file)) {
   Binder binder(program, file, precision, kernels);
   // The largest matrix goes first, while little else is in memory beside its two copies.
   selector_ = binder.pack<cpu::Selector>(program.output_layer, program.suppressed);
