@@ -11,6 +11,7 @@ namespace {
 constexpr float kLargestFactoredQuery = 30;
 // 1 / denominator is nothing beyond this, and the product of two still fits a float.
 constexpr float kLargestDenominator = 1e15f;
+constexpr int kFloatsInLine = 16;
 constexpr int kSumRows = kFloatSums / 2 < 8 ? kFloatSums / 2 : 8;
 
 // Writes f(x), then zeros up to attention_stride(width).
@@ -54,38 +55,43 @@ float plain_score(const float* v, const float* query, const float* key, int widt
   return sum_of(sum);
 }
 
-template <int kRows>
-void weighted_sum_tile(const WeightedSumArgs& args, int first_row) {
+// kRows rows of kVectors vectors, from `column`.
+template <int kRows, int kVectors, class Lanes>
+void mix(const WeightedSumArgs& args, int first_row, int column, Lanes lanes) {
   const float* weights[kRows];
-  float* out[kRows];
-  for (int r = 0; r < kRows; ++r) {
-    weights[r] = args.weights[first_row + r];
-    out[r] = args.out[first_row + r];
-  }
-  const float* const values = args.values.data;
-  const int64_t stride = args.values.stride;
-  const int tokens = args.tokens;
-  const auto mix = [&](int column, auto lanes, auto vectors) {
-    constexpr int kVectors = decltype(vectors)::value;
-    Vec sums[kRows][kVectors] = {};
-    for (int t = 0; t < tokens; ++t) {
-      const float* value = values + t * stride + column;
-      __builtin_prefetch(value + 4 * kLanes);  // Too many strided streams for the hardware.
+  for (int r = 0; r < kRows; ++r) weights[r] = args.weights[first_row + r];
+  Vec sums[kRows][kVectors] = {};
+  for (int t = 0; t < args.tokens; ++t) {
+    const float* value = args.values.data + t * args.values.stride + column;
 #pragma GCC unroll 16
-      for (int i = 0; i < kRows * kVectors; ++i) {
-        const int r = i / kVectors, v = i % kVectors;
-        sums[r][v] = fma(splat(weights[r][t]), lanes.get(value + v * kLanes), sums[r][v]);
-      }
+    for (int v = 0; v < kVectors; ++v) {
+      // Too many strided streams for the hardware.
+      if (v * kLanes % kFloatsInLine == 0) __builtin_prefetch(value + (kVectors + v) * kLanes);
+      const Vec x = lanes.get(value + v * kLanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) sums[r][v] = fma(splat(weights[r][t]), x, sums[r][v]);
     }
-#pragma GCC unroll 16
-    for (int i = 0; i < kRows * kVectors; ++i)
-      lanes.put(out[i / kVectors] + column + i % kVectors * kLanes,
-                sums[i / kVectors][i % kVectors]);
-  };
-  int column = 0;
-  for (; column + 2 * kLanes <= args.width; column += 2 * kLanes)
-    mix(column, AllLanes{}, Constant<2>{});
-  for_vectors(column, args.width, [&](int i, auto lanes) { mix(i, lanes, Constant<1>{}); });
+  }
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int r = i / kVectors, v = i % kVectors;
+    lanes.put(args.out[first_row + r] + column + v * kLanes, sums[r][v]);
+  }
+}
+
+// Fewer rows take more columns at once, so that as many sums are under way.
+template <int kRows, int kVectors = 16>
+void weighted_sum_tile(const WeightedSumArgs& args, int first_row, int column = 0) {
+  if constexpr (kVectors == 1) {
+    for_vectors(column, args.width,
+                [&](int i, auto lanes) { mix<kRows, 1>(args, first_row, i, lanes); });
+  } else {
+    if constexpr (kRows * kVectors <= kFloatSums) {
+      for (; column + kVectors * kLanes <= args.width; column += kVectors * kLanes)
+        mix<kRows, kVectors>(args, first_row, column, AllLanes{});
+    }
+    weighted_sum_tile<kRows, kVectors / 2>(args, first_row, column);
+  }
 }
 
 }  // namespace
