@@ -108,8 +108,8 @@ def test_the_length_limit(drive, translator):
         assert "the sentence at index 0 is longer than the limit of 1024 tokens" in said
 
 
-def test_a_path_is_not_cut_at_a_nul(program):
-    assert "the path holds a NUL" in run(program, "nul", BUILT_IN, status=3)
+def test_a_path_is_not_cut_at_a_nul(drive):
+    assert "the path holds a NUL" in drive("nul", [BUILT_IN], [], status=3)
 
 
 def test_other_models_are_refused_by_name(drive, tmp_path):
