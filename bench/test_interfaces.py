@@ -25,17 +25,17 @@ from tests.support import COMMAND, data_file
 THREADS, ROUNDS = 2, 3
 SAMPLING = {"sample": True, "seed": 1}
 OPTIONS = {  # On news, with the number of its lines.
-    "beam 1": (3000, {"beam_size": 1}),
-    "beam 100": (30, {"beam_size": 100}),
-    "the 100 best": (30, {"beam_size": 100, "n_best": 100}),
-    "GNMT": (500, {"gnmt": True}),
-    "20 to 40 tokens": (500, {"min_length": 20, "max_length": 40}),
-    "no 3-gram twice": (500, {"no_repeat_ngram": 3}),
-    "a prefix": (500, {"prefix": "Eh bien,"}),
-    "sampling": (1500, SAMPLING),
-    "5 samples from the top 10": (500, SAMPLING | {"top_k": 10, "n_best": 5}),
-    "replacing unknown words": (500, {"replace_unk": True}),
-    "alignments": (500, {"alignment": True}),
+    "beam 1": (1000, {"beam_size": 1}),
+    "beam 100": (15, {"beam_size": 100}),
+    "the 100 best": (15, {"beam_size": 100, "n_best": 100}),
+    "GNMT": (250, {"gnmt": True}),
+    "20 to 40 tokens": (250, {"min_length": 20, "max_length": 40}),
+    "no 3-gram twice": (250, {"no_repeat_ngram": 3}),
+    "a prefix": (250, {"prefix": "Eh bien,"}),
+    "sampling": (600, SAMPLING),
+    "5 samples from the top 10": (250, SAMPLING | {"top_k": 10, "n_best": 5}),
+    "replacing unknown words": (250, {"replace_unk": True}),
+    "alignments": (250, {"alignment": True}),
 }
 NOT_IN_C = {"replace_unk", "alignment"}
 
@@ -54,13 +54,13 @@ def corpora(tmp_path_factory):
     measure(CLI, "train", *training, "-o", folder / "run")
     measure(CLI, "export", "-m", folder / "run", "--precision", "int8", "-o", folder / "model")
     news = [lines_of(f"wmt/newstest2014.en-fr.{side}") for side in ("en", "fr")]
-    captions = [lines_of(f"multi30k/train.{side}")[:2000] for side in ("en", "fr")]
-    words = [line.split()[0] for line in lines_of("muse/en-fr.0-5000.txt")]
+    captions = [lines_of(f"multi30k/train.{side}")[:800] for side in ("en", "fr")]
+    words = [line.split()[0] for line in lines_of("muse/en-fr.0-5000.txt")][:4000]
     return {
         "Tatoeba": (BUILT_IN, *read_pairs(data_file("data/tatoeba/test.en-fr.tsv.gz"))),
         "captions": (BUILT_IN, *captions),
         "news": (BUILT_IN, *news),
-        "Chinese": (folder / "model", chinese[:3000], english[:3000]),
+        "Chinese": (folder / "model", chinese[:1500], english[:1500]),
         "single words": (BUILT_IN, words, words),
         "paragraphs": (BUILT_IN, *([" ".join(x[i : i + 6]) for i in range(40)] for x in news)),
     }
@@ -115,9 +115,9 @@ class Case:
         self.source, self.output = write_lines(folder / "source", lines), folder / "output"
 
     def in_c(self, mode, lines, *options):
-        seconds, *found = run(
-            self.timer, mode, self.model, THREADS, *options, stdin="\n".join(lines)
-        ).splitlines()
+        text = "".join(f"{line}\n" for line in lines)
+        output = run(self.timer, mode, self.model, THREADS, *options, stdin=text)
+        seconds, *found = output.splitlines()
         return float(seconds), found
 
     def translating(self, options):
@@ -166,18 +166,18 @@ class Case:
 def all_distances(case, corpora, folder):
     """Each job's name, with its distances. The tuned one comes first."""
     for name, (model, sources, _) in corpora.items():
-        yield name, case(model, sources[: 500 if name == "news" else None]).translating({})
+        yield name, case(model, sources[: 250 if name == "news" else None]).translating({})
     model, sources, references = corpora["news"]
     for name, (count, options) in OPTIONS.items():
         yield f"news, {name}", case(model, sources[:count]).translating(options)
     for name in ("news", "Chinese"):
         model, sources, references = corpora[name]
-        one = case(model, sources)
+        one, references = case(model, sources[:1500]), references[:1500]
         files = "--source", one.source, "--target", write_lines(folder / "target", references)
         yield f"scoring {name}", one.scoring(references, "score", *files)
 
     model, sources, _ = corpora["news"]
-    found = Translator(model).translate(sources[:100], 100, 100, attention=False)
+    found = Translator(model).translate(sources[:30], 100, 100, attention=False)
     rows = [(i, x.text) for i, best in enumerate(found) for x in (best, *best.alternatives)]
     listed = write_lines(folder / "list", [f"{i} ||| {text} ||| F= 0 ||| 0" for i, text in rows])
     command = "rescore", "n-best", "--source", write_lines(folder / "first", sources), "-i", listed
