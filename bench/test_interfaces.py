@@ -88,8 +88,9 @@ class Counting:
 def command_seconds(*arguments):
     """From just before its first work, so without the start of Python and the imports."""
     code = """
-import sys, time
-from fastnmt.cli import main
+import sys, time, typer
+from fastnmt.cli import app, main
+typer.main.get_command(app)  # It imports more when it is first used.
 start = time.perf_counter()
 try:
     main()

@@ -4,8 +4,10 @@ Tokens come without their EOS, and a word is what stands between spaces.
 """
 
 import unicodedata
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from itertools import accumulate
+from operator import add, itemgetter, sub
 
 from fastnmt.text.base import SPACE, UNK, Tokenizer
 
@@ -23,14 +25,27 @@ def as_rows(attention: bytes, count: int) -> Weights:
 
 def align(source: Sequence[str], target: Sequence[str], weights: Weights) -> list[tuple[int, int]]:
     """For each target word j in turn, (i, j), where source word i gets most of its attention."""
-    source_words = _words_of(source)
-    totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for words, row in zip(_words_of(target), weights, strict=False):
-        for j in words:
-            for attended, weight in zip(source_words, row, strict=False):
-                for i in attended:
-                    totals[j][i] += weight
-    return [(max(total, key=total.__getitem__), j) for j, total in totals.items()]
+    starts, ends = _bounds_of(source)
+    if len(starts) < 2:
+        return [(0, j) for j in range(len(_bounds_of(target)[0]))] if starts else []
+    # A sum over a word's tokens is the difference of two running sums.
+    before, after, found = itemgetter(*starts), itemgetter(*ends), []
+    for j, span in enumerate(map(slice, *_bounds_of(target))):
+        running = [0.0, *accumulate(reduce(partial(map, add), weights[span]))]
+        totals = list(map(sub, after(running), before(running)))
+        found.append((totals.index(max(totals)), j))
+    return found
+
+
+def _bounds_of(tokens: Sequence[str]) -> tuple[list[int], list[int]]:
+    """Where each word's tokens start, and where they end."""
+    starts: dict[int, int] = {}
+    ends: dict[int, int] = {}
+    for place, words in enumerate(_words_of(tokens)):
+        for word in words:
+            starts.setdefault(word, place)
+            ends[word] = place + 1
+    return list(starts.values()), list(ends.values())
 
 
 def _words_of(tokens: Sequence[str]) -> list[range]:

@@ -93,7 +93,9 @@ class Subwords(Tokenizer):
         decoder = codecs.getincrementaldecoder("utf-8")()
         tokens = split_pieces(self._processor, text)
         for index, token in enumerate(tokens):
-            if self._processor.is_byte(self._processor.piece_to_id(token)):
+            if token.startswith("<0x") and self._processor.is_byte(
+                self._processor.piece_to_id(token)
+            ):
                 tokens[index] = decoder.decode(bytes.fromhex(token[3:5]))
         return [*tokens, self._processor.id_to_piece(self.eos)]
 
