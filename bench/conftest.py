@@ -12,6 +12,7 @@ from bench import page
 from fastnmt.benchmark import machine
 from fastnmt.benchmark.timing import seconds_taken, settle
 
+_MACHINE = machine.headline()  # Before a test narrows the process to one core.
 _collected = defaultdict(lambda: defaultdict(list))  # By file and test, even if deselected.
 _figures, _finished = {}, set()
 
@@ -102,12 +103,12 @@ def pytest_runtest_makereport(item, call):
                 test: _finished.issuperset(cases) and [x for one in cases for x in _figures[one]]
                 for test, cases in _collected[item.path.name].items()
             }
-            page.update(path, item.path.name, found, machine.headline())
+            page.update(path, item.path.name, found, _MACHINE)
     return report
 
 
 def pytest_terminal_summary(terminalreporter):
-    terminalreporter.section(f"figures, on {machine.headline()}")
+    terminalreporter.section(f"figures, on {_MACHINE}")
     for test, figures in _figures.items():
         terminalreporter.line(test.name)
         for one in figures:
