@@ -80,7 +80,11 @@ def figure(request):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--page", type=Path, help="rewrite this page's tables and charts")
+    parser.addoption(
+        "--page",
+        type=lambda name: Path(name).resolve(),
+        help="rewrite this page's tables and charts",
+    )
 
 
 def pytest_configure(config):

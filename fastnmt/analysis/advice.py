@@ -10,6 +10,7 @@ from fastnmt.training.survey import survey_text
 # about -0.7 for translations, even poor ones, and 0.7 where the sides are swapped.
 _SOURCE_LEAD = 0.3
 _FEWEST_WORDS = 100
+_ENOUGH_LINES = 500
 _UNKNOWN_SHARE = 0.1  # A test set like a training text of some size has a few percent.
 
 
@@ -44,7 +45,8 @@ def judge_unknown(count: int, words: int) -> Iterator[str]:
 
 
 def _words(lines: Sequence[str]) -> list[str]:
-    """Marks and numbers belong to no language."""
+    """Of evenly spaced lines. Marks and numbers belong to no language."""
+    lines = lines[:: 1 + len(lines) // _ENOUGH_LINES]
     return [
         word for line in lines for word in words_of(line.lower()) if any(map(str.isalpha, word))
     ]
