@@ -1,14 +1,27 @@
 """Lines to sentences, and their translations back to lines."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 
 _NEEDS_NO_SPACE = tuple("。！？」』）")
+_LONGEST_QUOTATION = 400  # Characters.
+_MARK = re.compile(
+    r"""["'`()\[\]{}<>\u00ab\u00bb\u2018-\u201f\u2039\u203a\u3008-\u3011\uff08\uff09]"""
+)
+_OPENING = re.compile(rf"(?<!\S){_MARK.pattern}(?=\w)")
 
 
 def split_sentences(text: str, language: str) -> list[str]:
     import sentencex  # Here, so that callers who never split do not wait for it.
 
-    return [sentence.strip() for sentence in sentencex.segment(language, text)]
+    sentences = []
+    for whole in sentencex.segment(language, text):
+        # It keeps a quotation together, and one stray mark can make that a whole page.
+        masked = _MARK.sub(" ", _OPENING.sub("X", whole)) if len(whole) > _LONGEST_QUOTATION else ""
+        starts = [one["start_index"] for one in sentencex.get_sentence_boundaries(language, masked)]
+        sentences += [whole[a:b].strip() for a, b in pairwise([0, *starts[1:], len(whole)])]
+    return sentences
 
 
 class Layout:
