@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
@@ -12,6 +12,7 @@ from fastnmt.errors import InputError
 
 # The tokenizers that need no download and no further package.
 TOKENIZERS = ("13a", "zh", "intl", "char", "none")
+_LINES_AT_ONCE = 100
 _HAN = re.compile("[\u3400-\u9fff]")
 
 
@@ -19,6 +20,17 @@ class Metric(NamedTuple):
     name: str
     score: float
     signature: str
+
+
+class _SmallCHRF(CHRF):
+    """Holds the n-grams of a few references at a time; they take 50 KB a sentence."""
+
+    def _extract_corpus_statistics(self, hypotheses: Sequence[str], references: Any) -> Any:
+        statistics = []
+        for start in range(0, len(hypotheses), _LINES_AT_ONCE):
+            ours, *theirs = (x[start : start + _LINES_AT_ONCE] for x in (hypotheses, *references))
+            statistics += super()._extract_corpus_statistics(ours, theirs)
+        return statistics
 
 
 def corpus_metrics(
@@ -29,7 +41,7 @@ def corpus_metrics(
         raise InputError("there are no lines to evaluate")
     ours, *theirs = map(composed, (hypotheses, *references))
     results = []
-    for metric in (BLEU(tokenize=choose_tokenizer(theirs[0], tokenize)), CHRF()):
+    for metric in (BLEU(tokenize=choose_tokenizer(theirs[0], tokenize)), _SmallCHRF()):
         score = metric.corpus_score(ours, theirs)
         results.append(Metric(score.name, score.score, str(metric.get_signature())))
     return results
