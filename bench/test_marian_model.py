@@ -41,7 +41,9 @@ def marian(precision, options):
     return peer.translate
 
 
-@pytest.mark.parametrize(("precision", "times", "share"), [("fp32", 9, 80), ("int8", 18, 55)])
+@pytest.mark.parametrize(
+    ("precision", "times", "share"), [("fp32", 9, 80), ("int8", 18, 55)], ids=list(MARIAN_PRECISION)
+)
 def test_throughput(race, figure, path, lines, precision, times, share):
     translator = Translator(path, precision=precision, threads=THREADS)
     batching = f"--cpu-threads {THREADS} --mini-batch 16 --maxi-batch 200 --maxi-batch-sort src"
@@ -74,7 +76,9 @@ def test_throughput(race, figure, path, lines, precision, times, share):
         figure(f"% of lines identical to {name}", 100 * share_identical(texts, output), least=99.5)
 
 
-@pytest.mark.parametrize(("precision", "times"), [("fp32", 15), ("int8", 18)])
+@pytest.mark.parametrize(
+    ("precision", "times"), [("fp32", 15), ("int8", 18)], ids=list(MARIAN_PRECISION)
+)
 def test_one_sentence_at_a_time(race, figure, path, lines, precision, times):
     runners = {
         "fastnmt": Translator(path, precision=precision, threads=THREADS).translate,
