@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from fastnmt.models.config import ModelConfig
 from fastnmt.models.encoders import Source
-from fastnmt.models.parts import Linear, Part
+from fastnmt.models.parts import Linear, Part, gaussian
 from fastnmt.ops import functional as ops
 
 
@@ -32,7 +31,7 @@ class Attention(Part):
         outputs = {"multiplicative": inner, "additive": inner, "location": config.location_size}
         self.query = Linear(queries, outputs[kind], bias=False) if kind in outputs else None
         if kind == "additive":
-            self.score = nn.Parameter(torch.randn(inner) * inner**-0.5)
+            self.score = nn.Parameter(gaussian(inner**-0.5, inner))
             self.normalize_keys, self.normalize_query = self.norm(inner), self.norm(inner)
         if config.window == "local_p":
             self.position = Linear(queries, queries, bias=False)

@@ -12,7 +12,10 @@ GATES = {"gru": 3, "gru_reset_before": 3, "lstm": 4, "tanh": 1}
 
 def orthogonal_blocks(count: int, size: int) -> Tensor:
     """(count * size, size): square blocks, each orthogonal by itself."""
-    return torch.cat([nn.init.orthogonal_(torch.empty(size, size)) for _ in range(count)])
+    blocks = torch.empty(count * size, size)
+    for block in () if blocks.is_meta else blocks.split(size):
+        nn.init.orthogonal_(block)
+    return blocks
 
 
 class Cell(Part):

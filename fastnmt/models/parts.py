@@ -13,6 +13,12 @@ from fastnmt.ops import functional as ops
 T = TypeVar("T", bound=nn.Module)
 
 
+def gaussian(scale: float, *shape: int) -> Tensor:
+    # On the meta device, arithmetic imports Dynamo, which adds seconds to loading a model.
+    values = torch.empty(shape)
+    return values if values.is_meta else values.normal_().mul_(scale)
+
+
 class Part(nn.Module):
     """Models call their parts' methods directly: `nn.Module.__call__` is dear in a time loop."""
 
@@ -29,9 +35,7 @@ class Part(nn.Module):
 
     def first_bias(self, size: int) -> nn.Parameter:
         """For a product whose first input is zeros. A norm of zeros has a huge gradient."""
-        return nn.Parameter(
-            0.1 * torch.randn(size) if self.config.layer_norm else torch.zeros(size)
-        )
+        return nn.Parameter(gaussian(0.1, size) if self.config.layer_norm else torch.zeros(size))
 
 
 class Parts(nn.ModuleList, Generic[T]):
@@ -51,7 +55,7 @@ def _unchanged(x: Tensor) -> Tensor:
 class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(outputs, inputs) * inputs**-0.5)
+        self.weight = nn.Parameter(gaussian(inputs**-0.5, outputs, inputs))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def forward(

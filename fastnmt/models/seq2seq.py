@@ -7,13 +7,13 @@ from fastnmt.models.characters import CharacterCnn
 from fastnmt.models.config import ModelConfig
 from fastnmt.models.decoders import DECODERS, Decoder, Encoded, Step
 from fastnmt.models.encoders import ENCODERS, Source
-from fastnmt.models.parts import Linear, Part
+from fastnmt.models.parts import Linear, Part, gaussian
 from fastnmt.ops import functional as ops
 from fastnmt.ops.training import training_kernels
 
 
 def _table(rows: int, columns: int) -> nn.Parameter:
-    return nn.Parameter(0.1 * torch.randn(rows, columns))
+    return nn.Parameter(gaussian(0.1, rows, columns))
 
 
 class Seq2Seq(Part):

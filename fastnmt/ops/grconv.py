@@ -15,6 +15,8 @@ Level = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 def initial_weight(size: int) -> Tensor:
     """The paper's: each child's matrix is orthogonal times 0.4, and the gates start nearly even."""
+    if torch.get_default_device().type == "meta":  # Arithmetic there would import Dynamo.
+        return torch.empty(size + 3, 2 * size)
     sides = [torch.nn.init.orthogonal_(torch.empty(size, size), gain=0.4) for _ in range(2)]
     return torch.cat([torch.cat(sides, dim=1), 0.01 * torch.randn(3, 2 * size)])
 
