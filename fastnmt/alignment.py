@@ -5,7 +5,7 @@ Tokens come without their EOS, and a word is what stands between spaces.
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 from itertools import accumulate
 from operator import add, itemgetter, sub
 
@@ -31,10 +31,14 @@ def align(source: Sequence[str], target: Sequence[str], weights: Weights) -> lis
     # A sum over a word's tokens is the difference of two running sums.
     before, after, found = itemgetter(*starts), itemgetter(*ends), []
     for j, span in enumerate(map(slice, *_bounds_of(target))):
-        running = [0.0, *accumulate(reduce(partial(map, add), weights[span]))]
+        running = [0.0, *accumulate(reduce(_added, weights[span]))]
         totals = list(map(sub, after(running), before(running)))
         found.append((totals.index(max(totals)), j))
     return found
+
+
+def _added(one: Sequence[float], other: Sequence[float]) -> Sequence[float]:
+    return list(map(add, one, other))
 
 
 def _bounds_of(tokens: Sequence[str]) -> tuple[list[int], list[int]]:
