@@ -13,7 +13,7 @@ GATES = {"gru": 3, "gru_reset_before": 3, "lstm": 4, "tanh": 1}
 def orthogonal_blocks(count: int, size: int) -> Tensor:
     """(count * size, size): square blocks, each orthogonal by itself."""
     blocks = torch.empty(count * size, size)
-    for block in () if blocks.is_meta else blocks.split(size):
+    for block in () if blocks.is_meta else blocks.view(count, size, size):
         nn.init.orthogonal_(block)
     return blocks
 
