@@ -89,8 +89,8 @@ def command_seconds(*arguments):
     """From just before its first work, so without the start of Python and the imports."""
     code = """
 import sys, time, typer
-from fastnmt.cli import app, main
-typer.main.get_command(app)  # It imports more when it is first used.
+from fastnmt.cli import build_app, main
+typer.main.get_command(build_app(sys.argv[1]))  # It imports more when it is first used.
 start = time.perf_counter()
 try:
     main()

@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from bench.process import CLI, measure
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 from tests.docs import stand_ins
 from tests.docs.pages import Block
 from tests.support import ROOT, data_file
@@ -59,7 +59,7 @@ def imported(arguments):
     return [name for name in LIBRARIES if re.search(rf"\| +{name}$", log, re.M)]
 
 
-@pytest.mark.parametrize("name", list(command_names(typer.main.get_command(app))))
+@pytest.mark.parametrize("name", list(command_names(typer.main.get_command(build_app()))))
 def test_a_small_job(figure, monkeypatch, tmp_path, name):
     monkeypatch.chdir(tmp_path)
     marian = name == "convert marian" and data_file("marian/vocab.spm").parent

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fastnmt import ModelError, Translator
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 from fastnmt.stored import BUILT_IN, MODEL_NAME, locate
 
 
@@ -28,7 +28,7 @@ def test_the_built_in_model_has_a_name():
     ],
 )
 def test_commands_take_the_name(command, expected):
-    done = CliRunner().invoke(app, command)
+    done = CliRunner().invoke(build_app(), command)
     assert done.exit_code == 0
     assert expected in done.stdout
 

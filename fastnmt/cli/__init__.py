@@ -1,24 +1,15 @@
 """The `fastnmt` command. Each command imports what it needs when it runs, to start quickly."""
 
+import atexit
+import gc
+import sys
 import warnings
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import fastnmt
-from fastnmt.cli import (
-    analyze,
-    bench,
-    evaluate,
-    language_model,
-    models,
-    probe,
-    rescore,
-    sweep,
-    train,
-    translate,
-    xlm,
-)
 from fastnmt.cli.console import report
 from fastnmt.errors import InputError, InputWarning
 from fastnmt.extras import install_command
@@ -32,22 +23,37 @@ _EXTRAS = {
     "matplotlib": "bench",
 }
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(translate.translate)
-app.command()(evaluate.score)
-app.command()(evaluate.evaluate)
-app.command()(language_model.perplexity)
-app.command()(language_model.sample)
-app.command()(train.train)
-app.command()(sweep.sweep)
-app.command()(probe.probe)
-app.command()(models.info)
-app.command()(models.export)
-app.add_typer(rescore.rescore, name="rescore")
-app.add_typer(models.convert, name="convert")
-app.add_typer(analyze.analyze, name="analyze")
-app.add_typer(xlm.xlm, name="xlm")
-app.add_typer(bench.bench, name="bench")
+# Each command or group of commands, and the module that defines it under that name.
+_COMMANDS = {
+    "translate": "translate",
+    "score": "evaluate",
+    "evaluate": "evaluate",
+    "perplexity": "language_model",
+    "sample": "language_model",
+    "train": "train",
+    "sweep": "sweep",
+    "probe": "probe",
+    "info": "models",
+    "export": "models",
+    "rescore": "rescore",
+    "convert": "models",
+    "analyze": "analyze",
+    "xlm": "xlm",
+    "bench": "bench",
+}
+
+
+def build_app(wanted: str = "") -> typer.Typer:
+    """With only the `wanted` command, if it is one: building the rest would slow its start."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        command = getattr(import_module(f"fastnmt.cli.{_COMMANDS[name]}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -56,7 +62,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
@@ -66,6 +71,9 @@ def _root(
 
 
 def main() -> None:
+    # Imports make many objects and little garbage, and the exit need not look for any.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     usual = warnings.formatwarning
     warnings.formatwarning = lambda message, category, *place, **more: (
         f"fastnmt: warning: {message}\n"
@@ -73,7 +81,7 @@ def main() -> None:
         else usual(message, category, *place, **more)
     )
     try:
-        app(prog_name="fastnmt")
+        build_app(*sys.argv[1:2])(prog_name="fastnmt")
     except InputError as error:
         report(f"error: {error}")
     except OSError as error:

@@ -2,7 +2,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fastnmt import InputError
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def analyze(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def analyze(*arguments):
-        result = CliRunner().invoke(app, ["analyze", *arguments], catch_exceptions=False)
+        result = CliRunner().invoke(build_app(), ["analyze", *arguments], catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.stdout
 

@@ -11,7 +11,7 @@ import torch
 import typer
 from typer.testing import CliRunner
 
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 from fastnmt.training.loop import Loop
 from fastnmt.training.settings import resolve_settings
 from tests.docs import stand_ins
@@ -64,7 +64,7 @@ def parse(arguments):
             disarm(child)
         return command
 
-    disarm(typer.main.get_command(app)).main(arguments, standalone_mode=False)
+    disarm(typer.main.get_command(build_app())).main(arguments, standalone_mode=False)
 
 
 def test_parsing_notices_an_unknown_option():
@@ -87,7 +87,7 @@ def test_commands(block):
         inputs = (word for flag, word in pairwise(arguments) if flag not in OUTPUTS)
         stand_ins.provide((word.rpartition("=")[2] for word in inputs), block)
         arguments += SHORTENED.get(arguments[0], "").split()
-        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        result = CliRunner().invoke(build_app(), arguments, catch_exceptions=False)
         assert result.exit_code == 0, result.output
         variables[variable] = result.stdout.strip()
 

@@ -7,7 +7,7 @@ import torch
 from typer.testing import CliRunner
 
 from fastnmt.benchmark.graphed_search import GraphedSearch
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 from tests.benchmark import mock_gpu
 from tests.gpu.support import DEVICE, HAS_GPU
 from tests.models.variants import sources_for
@@ -23,7 +23,7 @@ def graphs(monkeypatch):
 
 
 def run(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

@@ -10,7 +10,7 @@ import sacrebleu
 from typer.testing import CliRunner
 
 from fastnmt import InputError, Translator
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 from fastnmt.sweep.plan import read_plan
 from fastnmt.sweep.study import Study
 from tests.support import toy_pairs
@@ -32,7 +32,7 @@ axes.rate = {{ wild = {{ learning_rate = 1e38, clip_norm = 0 }} }}
 
 def sweep(folder, *arguments):
     command = ["sweep", folder / "sweep.toml", "-o", folder / "out", "--threads=1", *arguments]
-    return CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
+    return CliRunner().invoke(build_app(), list(map(str, command)), catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 from fastnmt.errors import InputError, TooLongError
 from fastnmt.text.tokenizer import learn_tokenizer
 from fastnmt.training import run as running
@@ -42,7 +42,7 @@ def write(path, rows):
 
 def classify(*arguments):
     command = ["xlm", "classify", "--threads", 1, *arguments]
-    return CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
+    return CliRunner().invoke(build_app(), list(map(str, command)), catch_exceptions=False)
 
 
 @pytest.fixture(autouse=True)

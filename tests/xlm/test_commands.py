@@ -9,7 +9,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 from fastnmt.errors import InputError
 from fastnmt.xlm.files import save_model
 from fastnmt.xlm.perplexity import measure_lines
@@ -22,7 +22,7 @@ SHORT = " ".join(as_options(toy.SHORT))
 
 
 def fastnmt(command):
-    return CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    return CliRunner().invoke(build_app(), command.split(), catch_exceptions=False)
 
 
 @pytest.fixture(autouse=True)

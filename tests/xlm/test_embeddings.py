@@ -10,7 +10,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from fastnmt.cli import app
+from fastnmt.cli import build_app
 from fastnmt.errors import InputError
 from fastnmt.text.tokenizer import learn_tokenizer
 from fastnmt.xlm.embeddings import Spaces, WordVectors
@@ -49,7 +49,7 @@ def write(path, rows, between=" "):
 
 def embeddings(arguments):
     command = ["xlm", "embeddings", "-m", "model", *arguments.split()]
-    return CliRunner().invoke(app, command, catch_exceptions=False)
+    return CliRunner().invoke(build_app(), command, catch_exceptions=False)
 
 
 @pytest.fixture

@@ -289,7 +289,7 @@ def test_without_torch_info_works_and_the_extra_is_named(folder):
 import sys
 sys.modules["torch"] = None
 import fastnmt.cli
-fastnmt.cli.app(["info", sys.argv[1]], standalone_mode=False)
+fastnmt.cli.build_app()(["info", sys.argv[1]], standalone_mode=False)
 try:
     fastnmt.Translator(sys.argv[1])
 except ModuleNotFoundError as error:
