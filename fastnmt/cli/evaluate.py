@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -29,21 +30,25 @@ def score(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Print log p(target | source) for each line."""
-    sources, targets = options.read_parallel(source, target, pairs, encoding)
+    if target and not source:
+        raise InputError("give either --source and --target, or --pairs")
+    corpus = options.open_corpus(source, target, pairs, encoding, "--")
+    total = sum(1 for _ in corpus)  # This also finds a fault in a file before any work is done.
     translator = options.translator(context, model)
     refuse_overwriting(output, *translator.paths, source, target, pairs)
-    skipped = False
-    with writing(output) as write, progress_bar("Scoring", len(sources)) as show:
-        for start in range(0, len(sources), MOST_LINES):
+    rows, skipped = iter(corpus), False
+    with writing(output) as write, progress_bar("Scoring", total) as show:
 
-            def work(kept: Sequence[int], start: int = start) -> list[float]:
-                return translator.score(
-                    [sources[start + i] for i in kept],
-                    [targets[start + i] for i in kept],
-                    progress=lambda done: show(start + done),
-                )
+        def score_batch(start: int) -> list[float | None]:
+            batch = list(islice(rows, MOST_LINES))
 
-            scores = skipping_long(work, range(start + 1, len(sources) + 1)[:MOST_LINES])
+            def work(kept: Sequence[int]) -> list[float]:
+                sources, targets = ([batch[i][side] for i in kept] for side in (0, 1))
+                return translator.score(sources, targets, progress=lambda done: show(start + done))
+
+            return skipping_long(work, range(start + 1, start + 1 + len(batch)))
+
+        for scores in map(score_batch, range(0, total, MOST_LINES)):
             skipped |= None in scores
             write("" if value is None else f"{value:.6f}" for value in scores)
     raise typer.Exit(skipped)

@@ -8,7 +8,7 @@ import typer
 
 from fastnmt.decoding import Options
 from fastnmt.errors import InputError
-from fastnmt.text.corpus import read_aligned, read_lines, read_pairs
+from fastnmt.text.corpus import Corpus, read_lines
 from fastnmt.text.dictionary import read_word_pairs
 from fastnmt.text.normalization import normalize
 from fastnmt.translator import Translator
@@ -131,12 +131,11 @@ def read_text(
     return read_lines(path, encoding), total
 
 
-def read_parallel(
-    source: Path | None, target: Path | None, pairs: Path | None, encoding: str, prefix: str = "--"
-) -> list[list[str]]:
-    """The sources and the targets, from whichever options were given."""
-    if source and target and not pairs:
-        return read_aligned([source, target], encoding)
+def open_corpus(
+    source: Path | None, target: Path | None, pairs: Path | None, encoding: str, prefix: str
+) -> Corpus:
     if pairs and not source and not target:
-        return read_pairs(pairs, encoding)
+        return Corpus(pairs, tabs=True, encoding=encoding)
+    if target and not pairs:
+        return Corpus(*filter(None, [source, target]), encoding=encoding)
     raise InputError(f"give either {prefix}source and {prefix}target, or {prefix}pairs")

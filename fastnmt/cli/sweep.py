@@ -9,7 +9,6 @@ import typer
 from fastnmt.cli import options
 from fastnmt.cli.console import progress_bar, report
 from fastnmt.cli.sitting import INTERRUPTED, need_positive, require_training
-from fastnmt.cli.train import open_corpus
 from fastnmt.errors import InputError
 from fastnmt.text.corpus import Corpus
 
@@ -69,7 +68,7 @@ def sweep(
         if second and not first:
             raise InputError(f"{prefix}target needs {prefix}source")
         if first or both:
-            return open_corpus(first, second, both, encoding, prefix)
+            return options.open_corpus(first, second, both, encoding, prefix)
         return None
 
     if (text := corpus("")) is None:

@@ -7,8 +7,6 @@ from typing import Annotated
 import typer
 
 from fastnmt.cli import options, sitting
-from fastnmt.errors import InputError
-from fastnmt.text.corpus import Corpus
 
 
 def train(
@@ -42,10 +40,10 @@ def train(
     from fastnmt.training import trainer
 
     chosen = now.read_settings(config, changes, preset)
-    text = open_corpus(source, target, pairs, encoding, "--")
+    text = options.open_corpus(source, target, pairs, encoding, "--")
     valid = None
     if valid_source or valid_target or valid_pairs:
-        valid = open_corpus(valid_source, valid_target, valid_pairs, encoding, "--valid-")
+        valid = options.open_corpus(valid_source, valid_target, valid_pairs, encoding, "--valid-")
     use = "Translate with: fastnmt translate" if source or pairs else "Sample with: fastnmt sample"
     now.run(
         lambda control: trainer.train(
@@ -53,13 +51,3 @@ def train(
         ),
         f"{use} -m {shlex.quote(str(output))}",
     )
-
-
-def open_corpus(
-    source: Path | None, target: Path | None, pairs: Path | None, encoding: str, prefix: str
-) -> Corpus:
-    if pairs and not source and not target:
-        return Corpus(pairs, tabs=True, encoding=encoding)
-    if target and not pairs:
-        return Corpus(*filter(None, [source, target]), encoding=encoding)
-    raise InputError(f"give either {prefix}source and {prefix}target, or {prefix}pairs")
