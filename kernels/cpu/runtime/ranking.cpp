@@ -1,7 +1,7 @@
 #include "kernels/cpu/runtime/ranking.h"
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -35,37 +35,41 @@ float floor_for(const Kernels& kernels, std::span<const float> logits, int k, fl
   return low;
 }
 
-// It rises as the value falls.
-uint32_t key_of(Candidate candidate) {
-  const auto bits = std::bit_cast<uint32_t>(candidate.value + 0.0f);  // -0 ties with 0.
-  return bits ^ (~uint32_t(int32_t(bits) >> 31) >> 1);
-}
-
-// A radix sort has no branch to mispredict, and keeps ties in order. Returns where the result is.
-Candidate* sort_stably(Candidate* from, int count, Candidate* to) {
-  int starts[4][256] = {};
-  for (const Candidate candidate : std::span(from, count)) {
-    const uint32_t key = key_of(candidate);
-    for (int byte = 0; byte < 4; ++byte) ++starts[byte][key >> 8 * byte & 255];
-  }
-  for (int byte = 0; byte < 4 && count; ++byte) {
-    int* const start = starts[byte];
-    if (start[key_of(*from) >> 8 * byte & 255] == count) continue;
-    std::exclusive_scan(start, start + 256, start, 0);
-    for (const Candidate candidate : std::span(from, count))
-      to[start[key_of(candidate) >> 8 * byte & 255]++] = candidate;
-    std::swap(from, to);
-  }
-  return from;
-}
-
 }  // namespace
 
-std::span<Candidate> rank_best(const Kernels& kernels, std::span<const float> logits, int k,
-                               float ceiling, Candidate* scratch) {
+Ranking::Ranking(const Kernels& kernels, std::span<const float> logits, int k, float ceiling,
+                 Candidate* scratch) {
   const float floor = floor_for(kernels, logits, k, ceiling);
   const int count = kernels.gather_above(logits.data(), int(logits.size()), floor, scratch);
-  return {sort_stably(scratch, count, scratch + count), size_t(std::min(k, count))};
+  if (!count) return;
+  const std::span found(scratch, count);
+  float top = found[0].value, bottom = top;
+  for (const auto [value, _] : found) top = std::max(top, value), bottom = std::min(bottom, value);
+  // Where the range is too narrow or too wide for a float, NaN puts all in the last band.
+  const float range = top - bottom;
+  const float scale = range > 1e-30f && range < 1e30f ? kBands / range : NAN;
+  const auto band_of = [=](float value) {
+    return int(std::min(kBands - 1.0f, (top - value) * scale));
+  };
+
+  for (const auto [value, _] : found) ++ends_[band_of(value)];
+  std::exclusive_scan(ends_, ends_ + kBands, ends_, 0);
+  best_ = {scratch + count, size_t(std::min(k, count))};
+  for (const Candidate one : found) best_.data()[ends_[band_of(one.value)]++] = one;
+  sort_band_of(int(best_.size()) - 1);
+}
+
+void Ranking::sort() {
+  for (int band = 0; ends_[band] < std::ssize(best_); ++band) sort_band(band);
+}
+
+void Ranking::sort_band_of(int index) {
+  sort_band(int(std::upper_bound(ends_, ends_ + kBands, index) - ends_));
+}
+
+void Ranking::sort_band(int band) {
+  const int begin = band ? ends_[band - 1] : 0;
+  if (ends_[band] > begin + 1) std::sort(best_.data() + begin, best_.data() + ends_[band], better);
 }
 
 }  // namespace fastnmt::cpu

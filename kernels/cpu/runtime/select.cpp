@@ -12,10 +12,6 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-constexpr auto better = [](const Candidate& a, const Candidate& b) {
-  return (a.value > b.value) | ((a.value == b.value) & (a.id < b.id));  // Without branches.
-};
-
 double log_sum_exp(const float* partials, int segments) {
   float maximum = -kInfinity;
   for (int i = 0; i < segments; ++i) maximum = std::max(maximum, partials[2 * i]);
@@ -183,9 +179,23 @@ class Chooser {
     }
     for (const int32_t id : layer_.suppressed)
       if (banned_[id]) logits[id] = -kInfinity;
-    if (!draws_from_all()) return rank_best(kernels_, {logits, size_t(columns_)}, k_, total, to);
-    const int id = draw(row, logits, columns_, weights);
-    return id < 0 ? std::span<Candidate>() : only(id);
+    if (draws_from_all()) {
+      const int id = draw(row, logits, columns_, weights);
+      return id < 0 ? std::span<Candidate>() : only(id);
+    }
+    Ranking ranking(kernels_, {logits, size_t(columns_)}, k_, total, to);
+    if (choice_.draws.empty()) {
+      ranking.sort();
+    } else if (ranking.best().size() > 1 && std::isfinite(total)) {
+      ranking.sort_band_of(draw_among(row, ranking.best(), weights));  // No other can be drawn.
+    }
+    return ranking.best();
+  }
+
+  int draw_among(int row, std::span<const Candidate> found, float* weights) const {
+    const int size = int(round_up(found.size(), kColumnGrain));
+    for (int i = 0; i < size; ++i) weights[i] = i < std::ssize(found) ? found[i].value : -kInfinity;
+    return draw(row, weights, size, weights);
   }
 
   // An index into `logits`, which are whole grains and may be `weights`; or -1 if all are -inf.
@@ -205,12 +215,8 @@ class Chooser {
   void finish(int row, std::span<Candidate> found, double total, float* weights) {
     if (!std::isfinite(total)) return static_cast<void>(overflowed_ = true);
     found = found.first(std::min<size_t>(k_, found.size()));
-    if (!choice_.draws.empty() && found.size() > 1) {
-      const int size = int(round_up(found.size(), kColumnGrain));
-      for (int i = 0; i < size; ++i)
-        weights[i] = i < std::ssize(found) ? found[i].value : -kInfinity;
-      found = found.subspan(draw(row, weights, size, weights), 1);
-    }
+    if (!choice_.draws.empty() && found.size() > 1)
+      found = found.subspan(draw_among(row, found, weights), 1);
     out_.counts[row] = int(found.size());
     Candidate* to = &out_.candidates[int64_t{row} * out_.k];
     for (const auto [logit, id] : found) *to++ = {float(std::min(logit - total, 0.0)), id};
