@@ -47,6 +47,8 @@ class CpuKernels:
 
     def __init__(self, bf16: bool) -> None:
         self._native = _native.Training(frozen.KERNELS, dispatch.threads(), bf16)
+        is_fast = bf16 and _native.Training.has_fast_bf16(frozen.KERNELS)
+        self._factors = torch.bfloat16 if is_fast else torch.float32  # Of torch's products.
         self._held: dict[tuple[int, int], tuple[Any, Tensor]] = {}
 
     def _hold(self, kind: type[D], x: Tensor, other: Tensor | None) -> tuple[D, Tensor]:
@@ -102,6 +104,24 @@ class CpuKernels:
 
     def dropout(self, x: Tensor, share: float) -> Tensor:
         return _like(_dropout(self._native, _rows(x), share, int(torch.randint(2**62, ()))), x)
+
+    def dropped_attention(
+        self,
+        query: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor | None,
+        share: float,
+        causal: bool,
+    ) -> Tensor:
+        """torch has no fused CPU kernel with dropout, and its plain one multiplies only in fp32."""
+        query, keys, values = (x.to(self._factors) for x in (query, keys, values))
+        scores = (query @ keys.mT).float() * query.shape[-1] ** -0.5
+        if causal:
+            mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+        if mask is not None:
+            scores = scores.masked_fill(~mask, -torch.inf)
+        return (self.dropout(scores.softmax(-1), share).to(self._factors) @ values).float()
 
     def gelu(self, x: Tensor) -> Tensor:
         return _like(_gelu(self._native, _rows(x)), x)

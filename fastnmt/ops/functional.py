@@ -115,6 +115,15 @@ def dropout(x: Tensor, share: float) -> Tensor:
 
 
 @unrecorded
+def dropped_attention(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, share: float, causal: bool
+) -> Tensor:
+    return torch.nn.functional.scaled_dot_product_attention(
+        query, keys, values, mask, share, causal
+    )
+
+
+@unrecorded
 def gelu(x: Tensor) -> Tensor:
     return torch.nn.functional.gelu(x)
 

@@ -151,8 +151,10 @@ class Transformer(nn.Module):
         self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False
     ) -> Tensor:
         """From `heads` back to rows."""
-        share = self.config.attention_dropout * self.training
-        y = nn.functional.scaled_dot_product_attention(query, keys, values, mask, share, causal)
+        if share := self.config.attention_dropout * self.training:
+            y = ops.dropped_attention(query, keys, values, mask, share, causal)
+        else:
+            y = nn.functional.scaled_dot_product_attention(query, keys, values, mask, 0, causal)
         return y.transpose(1, 2).reshape(-1, self.config.width)
 
     def forward(

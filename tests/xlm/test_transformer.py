@@ -2,11 +2,21 @@ import pytest
 import torch
 from torch import nn
 
-from fastnmt.ops.functional import NO_TOKEN, pad
+from fastnmt.ops.functional import NO_TOKEN, dropped_attention, pad
+from fastnmt.ops.training import training_kernels
 from fastnmt.xlm.models import Classifier
 from fastnmt.xlm.transformer import Text
+from tests.nn.oracle import assert_near
 from tests.xlm.peer import as_transformers
-from tests.xlm.support import LANGUAGES, TINY, encoder_decoder, pretrained, randomized, tokenizer
+from tests.xlm.support import (
+    LANGUAGES,
+    TINY,
+    assert_rate,
+    encoder_decoder,
+    pretrained,
+    randomized,
+    tokenizer,
+)
 
 
 def sentences(*lengths):
@@ -65,6 +75,30 @@ def torchs_decoder_layer(block):
     layer.linear1, layer.linear2 = block.feed_forward.first, block.feed_forward.second
     layer.norm1, layer.norm2, layer.norm3 = own.norm, cross.norm, block.feed_forward.norm
     return layer
+
+
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-5), (True, 2**-6)])
+@pytest.mark.parametrize("hiding", ["nothing", "padding", "the future"])
+def test_attention_with_dropout_equals_float64_with_the_same_mask(hiding, bf16, tolerance):
+    inputs = [torch.randn(3, 2, 40, 8, requires_grad=True) for _ in range(3)]
+    mask = Text.of(sentences(40, 9, 1), 0).visible() if hiding == "padding" else None
+    causal, identity = hiding == "the future", torch.eye(40).expand(3, 2, -1, -1)
+
+    def ours(query, keys, values):
+        torch.manual_seed(1)
+        with training_kernels(query, bf16):
+            return dropped_attention(query, keys, values, mask, 0.25, causal)
+
+    query, keys, values = (x.double() for x in inputs)
+    weights = dropped_attention(query, keys, identity.double(), mask, 0, causal)
+    is_kept = ours(*inputs[:2], identity) > 0
+    assert_rate(is_kept.sum(), (weights > 0).sum(), 0.75)
+    upstream = torch.randn(3, 2, 40, 8)
+    found, exact = (
+        [y, *torch.autograd.grad((y * upstream).sum(), inputs)]
+        for y in (ours(*inputs), (weights * is_kept / 0.75) @ values)
+    )
+    assert_near(found, exact, tolerance)
 
 
 def test_the_decoder_equals_torchs():
