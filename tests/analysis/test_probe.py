@@ -18,7 +18,7 @@ from fastnmt.analysis.probing.study import Recipe, Study, View
 from fastnmt.analysis.probing.treebank import read_treebank
 from fastnmt.errors import InputError
 from tests.analysis.treebanks import TAGS, line, toy, write
-from tests.support import data_file
+from tests.support import data_file, run_python
 from tests.text_models import save_text_model
 
 QUICK = Recipe(hidden=32, epochs=8)
@@ -94,6 +94,17 @@ def test_scale_and_constant_units_do_not_matter():
         return (model.predict(states, test.rows) == test.tags).float().mean()
 
     assert accuracy(0) < 0.7 < 0.9 < accuracy(100)  # No line separates these.
+
+
+def test_fitting_does_not_wait_for_dynamo():
+    code = """
+import sys, torch
+from fastnmt.analysis.probing.classifier import Examples, Recipe, fit
+examples = Examples(torch.arange(8), torch.arange(8) % 2)
+fit(torch.randn(8, 4), examples, examples, 2, Recipe(4, epochs=1))
+print("torch._dynamo" in sys.modules)
+"""
+    assert run_python(code).strip() == "False"
 
 
 def test_intervals_count_sentences_and_not_words():

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from fastnmt.models.parts import Linear
 from fastnmt.ops import functional as ops
 from fastnmt.ops.training import has_fast_bf16, training_kernels
+from fastnmt.training.optimizer import Optimizer
+from fastnmt.training.settings import LoopSettings
 
 _DROPOUT, _PATIENCE = 0.5, 5
 # The paper has Adam's default rate on batches of 16. It grows with the root of a larger batch.
@@ -79,8 +81,8 @@ def fit(
         model = Classifier(states.shape[1], recipe.hidden, tags)
         model.output.weight.data.zero_()
         model.output.bias.data.copy_(torch.bincount(train.tags, minlength=tags).log())
-        rate = _RATE * math.sqrt(max(1, size / _PAPER_BATCH))
-        optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
+        # torch.optim's classes import Dynamo, which takes longer than a small probe.
+        optimizer = Optimizer(dict(model.named_parameters()), LoopSettings(beta2=0.999))
         first = best = _validate(deepcopy(model), 0, states, dev)
         for epoch in range(1, recipe.epochs + 1):
             latest = _validate(_epoch(model, optimizer, states, train, size), epoch, states, dev)
@@ -95,16 +97,17 @@ def fit(
 
 
 def _epoch(
-    model: Classifier, optimizer: torch.optim.Optimizer, states: Tensor, train: Examples, size: int
+    model: Classifier, optimizer: Optimizer, states: Tensor, train: Examples, size: int
 ) -> Classifier:
     """Gives the mean of the epoch's weights. The last ones vary by two points with the seed."""
+    rate = _RATE * math.sqrt(max(1, size / _PAPER_BATCH))
     mean = deepcopy(model).requires_grad_(False)
     pairs = list(zip(mean.parameters(), model.parameters(), strict=True))
     for count, batch in enumerate(torch.split(torch.randperm(len(train.rows)), size), 1):
         x = states.index_select(0, train.rows[batch])
         torch.autograd.backward(model.loss(x, train.tags[batch]))
-        optimizer.step()
-        optimizer.zero_grad()
+        optimizer.step(rate, norm=0)
+        optimizer.clear_gradients()
         for total, weight in pairs:
             total.lerp_(weight.detach(), 1 / count)
     return mean
