@@ -48,7 +48,7 @@ target_link_libraries(engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 include(cmake/kernels.cmake)
 
 if(FASTNMT_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(pybind11 CONFIG REQUIRED)
   file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
   pybind11_add_module(_native NO_EXTRAS ${binding_sources})

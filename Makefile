@@ -10,7 +10,7 @@ TEXT ?= Where is the station? I would like a cup of coffee.
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: cuda opennmt run test bench gpu-check installs fuzz sanitize lint format
+.PHONY: cuda marian opennmt run test bench gpu-check installs fuzz sanitize lint format
 
 run: .venv/built
 	@$(BIN)/fastnmt translate -- "$$TEXT"
@@ -53,8 +53,15 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet -r requirements-dev.txt
 	@touch $@
 
-# A peer, in a folder of its own. Without it, the tests and benchmarks that need it skip.
+# Peers, each in a folder of its own. Without one, the tests and benchmarks that need it skip.
+marian: build/marian/installed
 opennmt: build/opennmt/installed
+
+MARIAN_PYTHON ?= python3.11
+build/marian/installed: requirements-marian.txt | $(BIN)/pip
+	$(MARIAN_PYTHON) -m venv --clear --without-pip build/marian
+	$(BIN)/pip --python build/marian install --quiet -r requirements-marian.txt
+	@touch $@
 
 build/opennmt/installed: requirements-opennmt.txt | $(BIN)/pip
 	rm -rf build/opennmt

@@ -1,5 +1,7 @@
 """A model trained by Marian, on Multi30k test2016 at beam 5, text to text."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from fastnmt import Translator
@@ -13,6 +15,7 @@ from fastnmt.benchmark.translation import (
 from fastnmt.export.marian import convert_marian
 from fastnmt.metrics import corpus_metrics
 from fastnmt.text.corpus import read_lines
+from tests.marian import translating
 from tests.support import data_file
 
 THREADS = 2
@@ -31,23 +34,28 @@ def lines():
     return list(read_lines(data_file("data/multi30k/test2016.en.gz")))
 
 
-def marian(precision, options):
+@pytest.fixture
+def marian(precision):
     model, vocab = data_file("marian/model.npz"), data_file("marian/vocab.spm")
-    peer = pytest.importorskip("pymarian").Translator(
-        f"--models {model} --vocabs {vocab} {vocab} --beam-size 5 --normalize 1 --quiet -w 256 "
-        f"{MARIAN_PRECISION[precision]} {options}"
-    )
-    peer.translate(["A dog runs."] * 40)
-    return peer.translate
+    common = f"--models {model} --vocabs {vocab} {vocab} --beam-size 5 --normalize 1 --quiet -w 256"
+
+    def start(options):
+        peer = translating(f"{common} {MARIAN_PRECISION[precision]} {options}")
+        translate = stack.enter_context(peer)
+        translate(["A dog runs."] * 40)
+        return translate
+
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.mark.parametrize(
     ("precision", "times", "share"), [("fp32", 9, 80), ("int8", 18, 55)], ids=list(MARIAN_PRECISION)
 )
-def test_throughput(race, figure, path, lines, precision, times, share):
+def test_throughput(race, figure, marian, path, lines, precision, times, share):
     translator = Translator(path, precision=precision, threads=THREADS)
     batching = f"--cpu-threads {THREADS} --mini-batch 16 --maxi-batch 200 --maxi-batch-sort src"
-    peers = {"Marian": marian(precision, batching)}
+    peers = {"Marian": marian(batching)}
     if precision == "fp32":
         peers |= {f"PyTorch, batches of {n}": in_pytorch(translator, n) for n in (32, 128)}
     outputs = {}
@@ -79,12 +87,12 @@ def test_throughput(race, figure, path, lines, precision, times, share):
 @pytest.mark.parametrize(
     ("precision", "times"), [("fp32", 15), ("int8", 18)], ids=list(MARIAN_PRECISION)
 )
-def test_one_sentence_at_a_time(race, figure, path, lines, precision, times):
+def test_one_sentence_at_a_time(race, figure, marian, path, lines, precision, times):
     runners = {
         "fastnmt": Translator(path, precision=precision, threads=THREADS).translate,
         "fastnmt, one thread": Translator(path, precision=precision, threads=1).translate,
         # Marian gives a sentence to one thread, however many it has.
-        "Marian": marian(precision, "--cpu-threads 1 --mini-batch 1"),
+        "Marian": marian("--cpu-threads 1 --mini-batch 1"),
     }
     if precision == "fp32":
         runners["PyTorch"] = in_pytorch(Translator(path, threads=THREADS), 1)

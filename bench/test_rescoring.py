@@ -1,15 +1,13 @@
 """A 100-best list under a model trained by Marian: file to file, each in a new process."""
 
 import subprocess
-import sys
-
-import pytest
 
 from bench.experiments.runs import write_lines
 from fastnmt import Translator
 from fastnmt.export.marian import convert_marian
 from fastnmt.rescoring.moses import parse_n_best
 from fastnmt.text.corpus import read_lines
+from tests import marian
 from tests.support import COMMAND, data_file
 
 THREADS, SENTENCES, BEST = 2, 30, 100
@@ -21,7 +19,7 @@ def run(*command):
 
 
 def test_a_100_best_list(race, figure, tmp_path):
-    pytest.importorskip("pymarian")
+    peer = marian.command("score")
     weights, vocab = data_file("marian/model.npz"), data_file("marian/vocab.spm")
     model, listed = tmp_path / "model.safetensors", tmp_path / "list"
     convert_marian(weights, vocab).save(model)
@@ -32,10 +30,10 @@ def test_a_100_best_list(race, figure, tmp_path):
 
     ours = [*COMMAND, "rescore", "n-best", "-m", model, "--source", source, "-i", listed]
     ours += ["-o", tmp_path / "NMT", "--threads", THREADS]
-    marian = [sys.executable, "-m", "pymarian", "score", "--n-best", "-m", weights]
-    marian += ["-v", vocab, vocab, "-t", source, listed, "-o", tmp_path / "Score"]
-    marian += f"--cpu-threads {THREADS} --quiet {MARIAN_BATCHES}".split()
-    seconds, peers = race(lambda: run(*ours), {"Marian": lambda: run(*marian)}, rounds=2)
+    peer += ["--n-best", "-m", weights]
+    peer += ["-v", vocab, vocab, "-t", source, listed, "-o", tmp_path / "Score"]
+    peer += f"--cpu-threads {THREADS} --quiet {MARIAN_BATCHES}".split()
+    seconds, peers = race(lambda: run(*ours), {"Marian": lambda: run(*peer)}, rounds=2)
 
     entries, theirs = (list(parse_n_best(read_lines(tmp_path / n), n)) for n in ("NMT", "Score"))
     figure("fastnmt: candidates a second", len(entries) / seconds)

@@ -18,7 +18,7 @@ from fastnmt.export.marian import convert_marian
 from fastnmt.models import ModelConfig
 from fastnmt.text.tokenizer import load_tokenizer
 from fastnmt.training.batches import group_by_length
-from tests import opennmt
+from tests import marian, opennmt
 from tests.support import ROOT, data_file
 
 THREADS, ROUNDS, WARM_UP, UPDATES = 2, 3, 4, 40
@@ -57,7 +57,7 @@ def run(job):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "job.json"
         path.write_text(json.dumps(job))
-        command = [sys.executable, "-m", "bench.trainers", path]
+        command = [job.get("python", sys.executable), "-m", "bench.trainers", path]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return json.loads(path.with_name("result.json").read_text())
@@ -104,10 +104,9 @@ def test_against_opennmt(figure):
 
 
 def test_against_marian(figure):
-    pytest.importorskip("pymarian")
     converted = convert_marian(data_file("marian/model.npz"), opennmt_model.subwords())
     config = ModelConfig(**converted.manifest["config"])
-    peer = {"toolkit": "marian", "options": MARIAN_OPTIONS}
+    peer = {"toolkit": "marian", "options": MARIAN_OPTIONS, "python": str(marian.python())}
     times, share = compare(figure, "Marian", peer, config, 32, clip_norm=0.0)
     figure("fastnmt, fp32", share, column=SHARE)
     figure("fastnmt, fp32", times, least=5, column=TIMES)

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float32]
-Integers: TypeAlias = NDArray[np.int32]
-Ids: TypeAlias = Sequence[Sequence[int]]
+type Floats = NDArray[np.float32]
+type Integers = NDArray[np.int32]
+type Ids = Sequence[Sequence[int]]
 # Ids, log-probability, score, and attention as float32 bytes.
-Hypothesis: TypeAlias = tuple[list[int], float, float, bytes]
+type Hypothesis = tuple[list[int], float, float, bytes]
 
 FORMAT_VERSION: int
 

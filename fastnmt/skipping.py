@@ -1,14 +1,11 @@
 """Work on many sentences that goes on without those that are too long."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from fastnmt.errors import TooLongError
 
-T = TypeVar("T")
 
-
-def skip_long(
+def skip_long[T](
     work: Callable[[Sequence[int]], Sequence[T]],
     lines: Sequence[int],
     on_skip: Callable[[int, str], None],

@@ -30,9 +30,9 @@ def data_file(name):
     return path
 
 
-def run_python(code, *arguments, **options):
+def run_python(code, *arguments, python=sys.executable, **options):
     """The output of a new process that must succeed."""
-    command = [sys.executable, "-c", code, *map(str, arguments)]
+    command = [python, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout

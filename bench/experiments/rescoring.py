@@ -7,7 +7,6 @@ control the roles are swapped: Marian's model rescores a small model's lists.
 
 import json
 import subprocess
-import sys
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from fastnmt.export.marian import convert_marian
 from fastnmt.stored import locate
 from fastnmt.text.corpus import read_lines
 from fastnmt.training.settings import DEFAULT_PRESET
+from tests import marian
 from tests.support import COMMAND, data_file
 
 BEST = 10
@@ -48,7 +48,7 @@ def marians_list(folder, part, threads):
         command = ["-m", data_file("marian/model.npz"), "-v", vocab, vocab, "-i", source]
         command += f"--n-best --beam-size {BEST} --normalize 1 --cpu-threads {threads}".split()
         command += MARIAN_BATCHES.split()
-        output = subprocess.check_output([sys.executable, "-m", "pymarian", "decode", *command])
+        output = subprocess.check_output([*marian.command("decode"), *command])
         write_lines(listed, output.decode().removesuffix("\n").split("\n"))
     return source, reference, listed
 

@@ -4,6 +4,7 @@ python -m bench.experiments.xlm_nepali [FOLDER] [--seeds 1 2]
 """
 
 from functools import cache
+from itertools import batched
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from bench.experiments.captions import cpu_minutes, print_table, with_interval
 from bench.experiments.runs import command_line, finished
 from bench.experiments.xlm_text import lines, table, vocabulary_file
 from fastnmt.analysis.bootstrap import Bootstrap, estimate
-from fastnmt.training.survey import chunked
 from fastnmt.xlm.files import load_model
 from fastnmt.xlm.models import Pretrained
 from fastnmt.xlm.perplexity import measure_lines
@@ -76,7 +76,7 @@ def trained(folder, mix, seed, threads, nepali_updates=NEPALI_UPDATES):
 
 def perplexities(runs):
     """(1 + resamples, runs), on the test text. Neighbours share a topic, and are drawn together."""
-    blocks = list(chunked(read_text()[2], _BLOCK_LINES))
+    blocks = list(batched(read_text()[2], _BLOCK_LINES))
     counts = np.zeros((len(blocks), len(runs), 2))
     for column, run in enumerate(runs):
         model = load_model(run, Pretrained)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, islice
+from itertools import batched, chain
 
 from fastnmt.errors import InputError
 from fastnmt.text.base import SPACE, Tokenizer
@@ -77,8 +77,8 @@ def _unlisted(tokenizer: Tokenizer, line: str) -> list[str]:
 
 def _unseen(wanted: set[str], training: Iterable[str]) -> set[str]:
     """Memory does not grow with the training text."""
-    lines, is_empty = iter(training), True
-    while block := list(islice(lines, _LINES_AT_ONCE)):
+    is_empty = True
+    for block in batched(training, _LINES_AT_ONCE):
         distinct = set(" ".join(block).split())  # Most of the time goes on cutting words.
         wanted.difference_update(words_of(" ".join(distinct)))
         is_empty &= not distinct

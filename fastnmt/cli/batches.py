@@ -2,12 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from fastnmt.cli.console import report
 from fastnmt.skipping import skip_long
-
-T = TypeVar("T")
 
 # Enough that the engine's batch is nearly always full, and few enough to keep memory flat.
 MOST_LINES = 4096
@@ -55,7 +52,7 @@ class Waiting:
             return lines
 
 
-def skipping_long(
+def skipping_long[T](
     work: Callable[[Sequence[int]], Sequence[T]], line_numbers: Sequence[int]
 ) -> list[T | None]:
     """`skip_long`, with a message for each line that is skipped."""

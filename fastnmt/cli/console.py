@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from fastnmt.atomic import replacing
 from fastnmt.errors import InputError
@@ -17,7 +17,6 @@ from fastnmt.text.lines import is_gzip
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-T = TypeVar("T")
 
 _PATIENCE = 0.5  # Seconds of work before a progress bar appears.
 _FIRST_REMINDER = 5.0
@@ -90,7 +89,7 @@ def progress_bar(
             bar.stop()
 
 
-def counted(items: Iterable[T], show: Callable[[float], None]) -> Iterator[T]:
+def counted[T](items: Iterable[T], show: Callable[[float], None]) -> Iterator[T]:
     """The items. Now and then, `show` is told how many have passed."""
     for done, item in enumerate(items):
         if not done % 1000:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import batched
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,7 +48,6 @@ def embeddings(
     refuse_overwriting(output, *models, *of_runs, dictionary, similarity, align)
     pairs, fitting = (list(read_word_pairs(p, encoding)) if p else [] for p in (dictionary, align))
 
-    from fastnmt.training.survey import chunked
     from fastnmt.xlm.embeddings import Spaces, WordVectors, read_similarities
 
     judged = read_similarities(similarity, encoding) if similarity else []
@@ -70,7 +70,7 @@ def embeddings(
             report(f"warning: {counts['used']} pairs cannot fix {len(rotation)} dimensions")
     if output:
         with writing(output) as write:
-            for lines in chunked(spaces.source.word2vec_lines(), 1000):
+            for lines in batched(spaces.source.word2vec_lines(), 1000):
                 write(lines)
         report(f"wrote {len(spaces.source.ids):,} words to {output}")
     for line in [json.dumps(results, indent=2)] if as_json else _describe(results):

@@ -89,7 +89,9 @@ def _read_checkpoint(path: Path) -> dict[str, Any]:
                     "OpenNMT-py 1 or 2 and you trust it, upgrade it with that project's "
                     "tools/convertv2_v3.py"
                 ) from None
-            raise ModelError(f"{path} is not a whole PyTorch checkpoint") from None
+            raise ModelError(
+                f"{path} is not a whole PyTorch checkpoint, in the zip format of 1.6 and later"
+            ) from None
     if not (
         isinstance(checkpoint, dict)
         and isinstance(checkpoint.get("opt"), argparse.Namespace)

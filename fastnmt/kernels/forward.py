@@ -88,8 +88,8 @@ def forward_kernel(
     c = zeros
     if CELL == LSTM:
         c = tl.load(memory + at, inside, 0.0)
-    turn = first
-    while turn < last:
+    # What the compiler would hoist or prefetch does not fit the registers.
+    for turn in tl.range(first, last, num_stages=1, disable_licm=True):
         token, real, kept = locate(turn, direction ^ flip, steps, batch, rows, length, resets)
         own = direction * steps * batch + token
         x, used = gates + own * (G * H) + units[None, :], inside & real
@@ -139,7 +139,6 @@ def forward_kernel(
             h = tl.where(used, moved, h)
             output = tl.where(real, h, 0.0).to(out.dtype.element_ty)
             tl.store(out + (token * directions + direction) * H + units[None, :], output, inside)
-        turn += 1
 
     if STAGE != GATES:
         tl.store(states + last % 2 * half + at, h, inside)

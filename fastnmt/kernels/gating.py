@@ -31,6 +31,12 @@ def _get(at: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _if(condition: tl.tensor, count: tl.constexpr) -> tl.tensor:
+    """For a mask's bound. The interpreter cannot spread a scalar comparison over a mask."""
+    return tl.where(condition, count, 0)
+
+
+@triton.jit
 def _put(at: tl.tensor, value: tl.tensor, mask: tl.tensor) -> None:
     tl.store(at, value.to(at.dtype.element_ty), mask)
 
@@ -85,16 +91,18 @@ def backward_kernel(
     parent, choice = node - node // count, tl.arange(0, 4)
     is_left, is_right = node % count < count - 1, node % count > 0
     left, right = node * 2 * P, (tl.where(is_left, node + 1, node + 1 - count) * 2 + 1) * P
-    of_gates = is_left & (choice < 3)
+    of_gates = choice < _if(is_left, 3)
     soft = _get(gates + parent * 3 + choice, of_gates)
     w_new, w_left, _ = _shares(soft, HARD)
-    _, _, w_right = _shares(_get(gates + (parent - 1) * 3 + choice, is_right & (choice < 3)), HARD)
+    _, _, w_right = _shares(
+        _get(gates + (parent - 1) * 3 + choice, choice < _if(is_right, 3)), HARD
+    )
 
     by_new = tl.zeros((BLOCK,), tl.float32)
     by_left, by_right = by_new, by_new
     for start in range(0, P, BLOCK):
         i = start + tl.arange(0, BLOCK)
-        used = is_left & (i < D)
+        used = i < _if(is_left, D)
         d = _get(d_parents + parent * D + i, used)
         new = _get(parts + left + i, used) + _get(parts + right + i, used)
         by_new += d * tl.where(new <= 0, 0.0, new)
@@ -103,7 +111,7 @@ def backward_kernel(
         d_new, not_gates = tl.where(new <= 0, 0.0, w_new * d), (i < D) | ((i >= D + 3) & (i < P))
         _put(d_parts + left + i, d_new, not_gates)
         _put(d_parts + right + i, d_new, not_gates)
-        d_as_right = _get(d_parents + (parent - 1) * D + i, is_right & (i < D))
+        d_as_right = _get(d_parents + (parent - 1) * D + i, i < _if(is_right, D))
         _put(d_nodes + node * D + i, w_left * d + w_right * d_as_right, i < D)
 
     d_soft = tl.where(choice == 1, tl.sum(by_left), tl.sum(by_right))
@@ -117,7 +125,7 @@ def backward_kernel(
 def _constants(parts: Tensor, nodes: Tensor, hard: bool) -> dict[str, Any]:
     block = min(1024, triton.next_power_of_2(nodes.shape[-1]))
     constants = {"D": nodes.shape[-1], "P": parts.shape[-1], "HARD": hard, "BLOCK": block}
-    return constants | {"num_warps": max(1, block // 256)}
+    return constants | {"num_warps": max(1, block // 256), "enable_fp_fusion": True}
 
 
 def forward(parts: Tensor, nodes: Tensor, hard: bool) -> tuple[Tensor, Tensor]:

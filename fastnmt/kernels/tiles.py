@@ -39,7 +39,10 @@ def plan(cell: str, weight: torch.Tensor, batch: int) -> tuple[tuple[int, ...], 
     rows, units = (16, padded) if whole else (16, 16) if batch <= 32 else (32, 32)
     constants = {"CELL": CELLS[cell], "H": size, "WHOLE": whole, "ROWS": rows, "UNITS": units}
     grid = triton.cdiv(batch, rows), triton.cdiv(size, units), directions
-    return grid, constants | {"num_warps": 8 if units > 16 else 4}
+    constants["num_warps"] = 8 if units > 16 or (not whole and weight.itemsize == 4) else 4
+    if rows > 16:  # Left to choose, the assembler spills to stay within 128 registers.
+        constants["maxnreg"] = 255
+    return grid, constants | {"enable_fp_fusion": True}
 
 
 @triton.jit

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from fastnmt.models.config import ModelConfig, Residual
 from fastnmt.ops import functional as ops
-
-T = TypeVar("T", bound=nn.Module)
 
 
 def gaussian(scale: float, *shape: int) -> Tensor:
@@ -38,7 +36,7 @@ class Part(nn.Module):
         return nn.Parameter(gaussian(0.1, size) if self.config.layer_norm else torch.zeros(size))
 
 
-class Parts(nn.ModuleList, Generic[T]):
+class Parts[T: nn.Module](nn.ModuleList):
     """A list whose members keep their type."""
 
     if TYPE_CHECKING:

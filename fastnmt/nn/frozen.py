@@ -120,7 +120,7 @@ def refuse_gradients(result: Any, sources: Sequence[Any]) -> None:
     """Tie `result` to its sources, so that a backward pass fails rather than finding zeros."""
     if sources := [x for x in sources if getattr(x, "requires_grad", False)]:
         results = [x for x in tree_leaves(result) if x is not None and x.is_floating_point()]
-        _Undifferentiable.apply(results, *sources)  # type: ignore[no-untyped-call]
+        _Undifferentiable.apply(results, *sources)
 
 
 class _Undifferentiable(torch.autograd.Function):

@@ -26,9 +26,7 @@ _IN_TORCH = ("gru", "lstm")
 class _Fused(nn.Module):
     """What the four share. `accelerate` changes a layer's class, so none needs its constructor."""
 
-    __jit_unused_properties__: ClassVar = ["_cell"]
     _torch_class: ClassVar[Any]
-    _unfused_class: ClassVar[Any] = None  # The user's subclass that `accelerate` derived this from.
     proj_size = 0
     _frozen: FrozenLayer | FrozenOnGpu | None = (
         None  # Set by `accelerate`; it then answers every call.
@@ -156,16 +154,6 @@ class _Fused(nn.Module):
         originals = getattr(self, "parametrizations", {}).values()
         copy.watch = Watch([module._parameters for module in (self, *originals)])
         vars(self)["_frozen"] = copy  # Not a submodule: the model keeps its shape.
-
-    def __prepare_scriptable__(self) -> nn.Module:
-        """`torch.jit.script` gets torch's own layer, over the same parameters."""
-        if self._has_own_forward() and not self._unfused_class:
-            return self
-        if self._cell not in _IN_TORCH or self._frozen is not None:
-            raise LayerError("TorchScript has no frozen layer, and no GRU with reset_after=False")
-        layer: nn.Module = object.__new__(self._unfused_class or self._torch_class)
-        layer.__dict__.update({key: x for key, x in vars(self).items() if key != "_frozen"})
-        return layer
 
 
 dynamo.disable(_Fused, "_in_torch_unseen")

@@ -3,15 +3,13 @@
 import inspect
 import logging
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 from torch.nn.utils import parametrize
 
 from fastnmt.errors import InputError
 from fastnmt.nn.layers import GRU, LSTM, GRUCell, LSTMCell
-
-Model = TypeVar("Model", bound=nn.Module)
 
 _FUSED: dict[type, type] = {fused._torch_class: fused for fused in (GRU, LSTM, GRUCell, LSTMCell)}
 # What torch's `forward` calls, and ours does not.
@@ -27,7 +25,7 @@ _BYPASSED = [
 _log = logging.getLogger("fastnmt")
 
 
-def accelerate(model: Model, freeze: str | None = None) -> Model:
+def accelerate[Model: nn.Module](model: Model, freeze: str | None = None) -> Model:
     """Make every torch GRU, LSTM and cell in `model` fused, in place, and return the model.
 
     Only each layer's class changes: parameters, hooks, sharing and optimisers are untouched. A
@@ -72,8 +70,6 @@ def _swap(module: nn.Module) -> str | None:
         module.__class__ = fused
     elif isinstance(module, nn.RNNBase | nn.RNNCellBase):
         return f"fastnmt has no {kind.__name__}"
-    elif getattr(module, "original_name", None) in [base.__name__ for base in _FUSED]:
-        return "it is TorchScript"
     elif kind.__module__.startswith("torch.ao.") and kind.__name__.startswith(("GRU", "LSTM")):
         return "it is quantised by torch; use freeze='int8' on the original"
     return None
@@ -111,7 +107,7 @@ def _fused_class(kind: type) -> type:
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
         return _empty, (kind,), self.__getstate__()  # Pickle could not find this class by name.
 
-    own = {"__reduce_ex__": reduce, "__doc__": kind.__doc__, "_unfused_class": kind}
+    own = {"__reduce_ex__": reduce, "__doc__": kind.__doc__}
     return type(kind.__name__, (kind, _FUSED[_torch_base(kind)]), own)
 
 

@@ -1,7 +1,7 @@
 """A translator's operations on the CPU kernels, for one forward pass and its backward pass."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,8 +9,6 @@ from torch import Tensor
 from fastnmt import _native, frozen
 from fastnmt.ops import deferred, dispatch, grconv
 from fastnmt.ops.deferred import Deferred, Matrix, Memory
-
-D = TypeVar("D", bound=Deferred)
 
 
 def _apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
@@ -51,7 +49,9 @@ class CpuKernels:
         self._factors = torch.bfloat16 if is_fast else torch.float32  # Of torch's products.
         self._held: dict[tuple[int, int], tuple[Any, Tensor]] = {}
 
-    def _hold(self, kind: type[D], x: Tensor, other: Tensor | None) -> tuple[D, Tensor]:
+    def _hold[D: Deferred](
+        self, kind: type[D], x: Tensor, other: Tensor | None
+    ) -> tuple[D, Tensor]:
         """The holder for these tensors, and the handle through which their gradients go."""
         key = id(x), id(other)  # The holder keeps both alive.
         if key not in self._held:

@@ -4,11 +4,9 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _NAME = "torch._dynamo"
 
@@ -54,7 +52,7 @@ def when_imported(action: Callable[[], object]) -> None:
     _watcher.actions.append(action)
 
 
-def assume_constant_result(function: F) -> F:
+def assume_constant_result[F: Callable[..., Any]](function: F) -> F:
     """As in `torch.compiler`, which marks the function in place."""
     when_imported(lambda: torch.compiler.assume_constant_result(function))  # type: ignore[no-untyped-call]
     return function

@@ -51,7 +51,7 @@ def fused(
 ) -> tuple[Tensor, Tensor]:
     """`reference` without padding: from (tokens, width) to the roots and (merges, 3)."""
     if dispatch.need_gradients([leaves, weight, bias]):
-        return _GrConv.apply(leaves, weight, bias, lengths.clone(), hard)  # type: ignore[no-any-return, no-untyped-call]
+        return _GrConv.apply(leaves, weight, bias, lengths.clone(), hard)  # type: ignore[no-any-return]
     return frozen.KERNELS.grconv(leaves, lengths, weight, bias, hard, False, dispatch.threads())[:2]
 
 

@@ -4,14 +4,12 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, NoReturn, ParamSpec, cast
+from typing import Any, NoReturn, cast
 
 from torch import Tensor
 from torch.compiler import is_compiling
 
 from fastnmt.errors import ModelError
-
-P = ParamSpec("P")
 
 KERNELS: ContextVar[object] = ContextVar("kernels", default=None)
 """Its methods, where it has them, stand in for the operations of the same names."""
@@ -96,7 +94,7 @@ for _name in [
     setattr(Symbol, f"__{_name}__", property(lambda _, name=_name: _refuse(f"Tensor.__{name}__")))  # type: ignore[misc]
 
 
-def operation(reference: Callable[P, Tensor], is_stored: bool = True) -> Callable[P, Tensor]:
+def operation[**P](reference: Callable[P, Tensor], is_stored: bool = True) -> Callable[P, Tensor]:
     """Make `reference` an engine operation, stored under its own name and argument names."""
     name, signature = reference.__name__, inspect.signature(reference)
 
@@ -114,6 +112,6 @@ def operation(reference: Callable[P, Tensor], is_stored: bool = True) -> Callabl
     return call
 
 
-def unrecorded(reference: Callable[P, Tensor]) -> Callable[P, Tensor]:
+def unrecorded[**P](reference: Callable[P, Tensor]) -> Callable[P, Tensor]:
     """An operation that the engine never sees: a symbol passes through it."""
     return operation(reference, is_stored=False)

@@ -63,7 +63,7 @@ def recurrent(
         # torch keeps the caller's input only in this case, so callers may overwrite it in others.
         if not (x.is_contiguous() and weights[0].requires_grad):
             tensors[0] = x.clone(memory_format=torch.contiguous_format)
-        return _Recurrent.apply(cell, layout, *tensors)  # type: ignore[no-any-return, no-untyped-call]
+        return _Recurrent.apply(cell, layout, *tensors)  # type: ignore[no-any-return]
     return _forward(cell, layout, x, h, c, weights, SAVE_NOTHING)[:3]
 
 

@@ -4,7 +4,6 @@ import codecs
 import io
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 import sentencepiece
 
@@ -14,16 +13,13 @@ from fastnmt.text.base import SPACE, Tokenizer, utf8
 from fastnmt.text.normalization import replacements
 from fastnmt.text.subword_checks import NOT_SENTENCEPIECE, check_growth
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _BYTES = 256
 
 CONTROL_BYTES = [f"<0x{byte:02X}>" for byte in range(0x20)]
 """The pieces that decode to control characters, such as a line break."""
 
 
-def naming_damage(function: Callable[P, T]) -> Callable[P, T]:
+def naming_damage[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Some damage to a SentencePiece model shows only when a text meets it."""
 
     @wraps(function)

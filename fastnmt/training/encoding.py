@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ import torch
 from fastnmt.errors import InputError
 from fastnmt.text.tokenizer import Tokenizer
 from fastnmt.training.folder import Record
-from fastnmt.training.survey import TEXT_SEED, Survey, TextRow, chunked
+from fastnmt.training.survey import TEXT_SEED, Survey, TextRow
 from fastnmt.training.token_store import Row, TokenStore, write_store
 
 # Short sentences differ by large ratios for good reasons ("Hi." and "Salut à tous !").
@@ -89,7 +90,7 @@ class Encoder:
 
         def chunks() -> Iterator[list[Row]]:
             nonlocal seen, kept
-            for chunk in chunked(text, _CHUNK_ROWS):
+            for chunk in batched(text, _CHUNK_ROWS):
                 rows = list(filter(accepts, self._encode(chunk)))
                 seen, kept = seen + len(chunk), kept + len(rows)
                 yield rows

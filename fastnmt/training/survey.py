@@ -3,14 +3,12 @@
 import hashlib
 import heapq
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import TypeVar
+from itertools import batched
 
 from fastnmt.errors import InputError
 
-T = TypeVar("T")
 TextRow = Sequence[str]  # A source and a target, or for a language model only a target.
 
 # Not the run's seed, so that runs on one text learn one vocabulary and can form an ensemble.
@@ -28,7 +26,9 @@ class Survey:
     lines: int
     digest: str
     sample: list[TextRow]  # Random rows with no blank side, in random order.
-    blocks: dict[int, list[TextRow]]  # Evenly spaced runs of rows, by their first line's number.
+    blocks: dict[
+        int, Sequence[TextRow]
+    ]  # Evenly spaced runs of rows, by their first line's number.
 
     def __str__(self) -> str:
         return f"{self.lines:,} lines with checksum {self.digest}"
@@ -39,18 +39,12 @@ class Survey:
         return 1 - len(set(map(tuple, self.sample))) / len(self.sample) if self.sample else 0.0
 
 
-def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while chunk := list(islice(iterator, size)):
-        yield chunk
-
-
 def survey_text(rows: Iterable[TextRow], sides: int, sample_size: int) -> Survey:
     digest, draw = hashlib.sha256(), random.Random(TEXT_SEED).random
     sample: list[tuple[float, int, TextRow]] = []  # A heap of the rows that drew the highest.
-    blocks: dict[int, list[TextRow]] = {}
+    blocks: dict[int, Sequence[TextRow]] = {}
     lines, stride = 0, _BLOCK_LINES
-    for block in chunked(rows, _BLOCK_LINES):
+    for block in batched(rows, _BLOCK_LINES):
         if lines % stride == 0:
             blocks[lines + 1] = block
             if len(blocks) > _MOST_BLOCKS:

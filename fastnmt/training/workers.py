@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 import torch.distributed as dist
 
 from fastnmt import _native
 from fastnmt.errors import InputError
-
-T = TypeVar("T")
 
 # The others wait while the first prepares a large corpus. A dead process is noticed at once.
 _LONGEST_WAIT = timedelta(hours=24)
@@ -52,7 +50,7 @@ class Workers:
             dist.all_reduce(values)
         return values.tolist()
 
-    def from_first(self, work: Callable[[], T]) -> T:
+    def from_first[T](self, work: Callable[[], T]) -> T:
         """Run `work` in the first process. All get its JSON result, or its complaint."""
         if self.count == 1:
             return work()

@@ -94,7 +94,7 @@ class Session:
             where = self._tensor(places).long()
             for block, cache in zip(self._model.decoder.blocks, self._cache.layers, strict=True):
                 cache.index_copy_(0, where, block.memory.forward(rows))
-        self._sources = self._sources.with_room(slots.max() + 1, time)
+        self._sources = self._sources.with_room(int(slots.max()) + 1, time)
         self._sources.places[slots, :time], self._sources.lengths[slots] = lists
 
     def _run_encoder(self, opened: list[list[int]], positions: NDArray[np.integer]) -> Tensor:

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,8 +14,6 @@ from fastnmt.xlm.description import is_names, noun
 from fastnmt.xlm.models import Classifier, EncoderDecoder, Model, Pretrained
 from fastnmt.xlm.transformer import Config
 
-M = TypeVar("M", bound=Model)
-
 _KINDS = {kind.KIND: kind for kind in (Pretrained, Classifier, EncoderDecoder)}
 _TOKENIZER = "tokenizer.source"
 
@@ -28,12 +25,12 @@ def save_model(model: Model, path: Path) -> None:
     ModelFile(manifest, tensors).save(path)
 
 
-def load_model(path: ModelPath, kind: type[M]) -> M:
+def load_model[M: Model](path: ModelPath, kind: type[M]) -> M:
     """On the CPU and in eval mode. A `kind` of `Model` takes any."""
     return build_model(ModelFile.load(path).with_precision("fp32"), kind, path)
 
 
-def build_model(file: ModelFile, kind: type[M], path: ModelPath) -> M:
+def build_model[M: Model](file: ModelFile, kind: type[M], path: ModelPath) -> M:
     """It shares the file's fp32 tensors. `path` is for messages."""
     try:
         if "xlm" not in file.manifest:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import batched, chain
 from typing import NamedTuple
 
 import torch
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from fastnmt.errors import InputError
 from fastnmt.ops.functional import NO_TOKEN, pad
-from fastnmt.training.survey import chunked
 from fastnmt.xlm.models import Pretrained
 from fastnmt.xlm.objectives import masked, next_tokens
 from fastnmt.xlm.transformer import Text
@@ -50,7 +49,7 @@ def measure(
     causal = objective == "clm"
     # A stream starts with the last token of the one before, which it does not predict.
     streams = _overlapping(model.eos, chain.from_iterable(sentences), length - (not causal))
-    batches = map(pad, chunked(streams, max(1, _TOKENS_AT_ONCE // length)))
+    batches = map(pad, batched(streams, max(1, _TOKENS_AT_ONCE // length)))
     if causal:
         return measure_batches(model, (next_tokens(batch, number) for batch in batches), True)
     texts = (Text.of(batch, number) for batch in batches)
@@ -91,6 +90,6 @@ def measure_lines(
 
 
 def _overlapping(first: int, ids: Iterable[int], new: int) -> Iterator[list[int]]:
-    for chunk in chunked(ids, new):
+    for chunk in batched(ids, new):
         yield [first, *chunk]
         first = chunk[-1]

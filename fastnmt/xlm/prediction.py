@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor
 from fastnmt.errors import InputError, TooLongError
 from fastnmt.ops.functional import pad
 from fastnmt.training.batches import group_by_length
-from fastnmt.training.survey import TextRow, chunked
+from fastnmt.training.survey import TextRow
 from fastnmt.xlm.examples import Example
 from fastnmt.xlm.models import Classifier
 from fastnmt.xlm.objectives import real_first
@@ -60,7 +61,7 @@ class Trial:
     @torch.no_grad()
     def predict(self, model: Classifier) -> Iterator[Prediction | None]:
         """One for each row, with None for a blank one. The model must be in eval mode."""
-        for chunk in chunked(enumerate(self.rows, 1), _LINES_AT_ONCE):
+        for chunk in batched(enumerate(self.rows, 1), _LINES_AT_ONCE):
             examples = {n: one for n, row in chunk if not (one := Example(*row)).is_blank}
             rows = [self._encode(model, *item) for item in self._translated(examples).items()]
             found = dict(zip(examples, _likeliest(model, rows, self.language), strict=True))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 def language_shares(sentences: Sequence[int], alpha: float) -> NDArray[np.float64]:
     """An `alpha` of 1 follows the languages' sizes, and 0 makes them equal."""
     weights = (np.array(sentences, np.float64) / max(sentences)) ** alpha
-    return weights / weights.sum()  # type: ignore[no-any-return]
+    return weights / weights.sum()
 
 
 def draw_language(shares: NDArray[np.float64], seed: int, update: int) -> int:

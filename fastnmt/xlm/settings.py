@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from fastnmt.errors import InputError
 from fastnmt.training.settings import TextSettings, choose_epochs
@@ -81,15 +81,12 @@ class ClassificationSettings(Settings):
     max_length_ratio: float = 1000.0  # A hypothesis is no translation of its premise.
 
 
-S = TypeVar("S", bound=Settings)
-
-
 def _table(preset: str, name: str) -> dict[str, Any]:
     own = PRESETS[preset]
     return {**(_table(own["from"], name) if "from" in own else {}), **own.get(name, {})}
 
 
-def resolve_settings(
+def resolve_settings[S: Settings](
     kind: type[S],
     preset: str,
     changes: Mapping[str, Any] | None,

@@ -1,4 +1,3 @@
-import importlib.util
 import json
 
 import numpy as np
@@ -10,6 +9,7 @@ from fastnmt import ModelError, Translator
 from fastnmt.export.marian import convert_marian
 from fastnmt.metrics import corpus_metrics
 from fastnmt.text.corpus import read_lines
+from tests import marian
 from tests.support import data_file, run_cli, run_python, toy_pairs
 
 TRAIN_AND_TRANSLATE = """if True:
@@ -27,8 +27,7 @@ TRAIN_AND_TRANSLATE = """if True:
 
 def train_with_marian(folder, options):
     """Marian's own model, and its four best for ten lines as (text, log-probability)."""
-    if not importlib.util.find_spec("pymarian"):
-        pytest.skip("needs pymarian")
+    python = marian.python()
     sources, targets = zip(*toy_pairs(300), strict=True)
     for side, lines, size in (("source", sources, 24), ("target", targets, 26)):
         (folder / f"{side}.txt").write_text("\n".join(lines) + "\n")
@@ -44,7 +43,7 @@ def train_with_marian(folder, options):
                 bos_id=-1,
                 minloglevel=2,
             )
-    output = json.loads(run_python(TRAIN_AND_TRANSLATE, options, cwd=folder))
+    output = json.loads(run_python(TRAIN_AND_TRANSLATE, options, python=python, cwd=folder))
     fields = [line.split(" ||| ") for line in "\n".join(output).splitlines()]
     return sources[:10], [(text, float(score.removeprefix("F0= "))) for _, text, score, _ in fields]
 

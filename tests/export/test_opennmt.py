@@ -183,7 +183,9 @@ def test_code_in_a_checkpoint_is_not_run(tmp_path, monkeypatch, is_zip):
     # OpenNMT-py's users set this, to load their checkpoints in a recent PyTorch.
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
     torch.save({"opt": Code()}, tmp_path / "model.pt", _use_new_zipfile_serialization=is_zip)
-    with pytest.raises(ModelError, match=r"would run code \(\w+.mkdir\)"):
+    with pytest.raises(
+        ModelError, match=r"would run code \(\w+.mkdir\)" if is_zip else "zip format"
+    ):
         convert_opennmt(tmp_path / "model.pt")
     assert not (tmp_path / "ran").exists()
 

@@ -30,7 +30,9 @@ class Compiler:
     def __getitem__(self, grid):
         return self.compile
 
-    def compile(self, *arguments, num_warps, **constants):
+    def compile(self, *arguments, **given):
+        constants = {key: x for key, x in given.items() if key in self.kernel.arg_names}
+        options = {key: x for key, x in given.items() if key not in constants}
         signature, aligned = {}, {}
         for i, (name, x) in enumerate(zip(self.kernel.arg_names, arguments, strict=False)):
             if x is None:
@@ -43,7 +45,7 @@ class Compiler:
         compiled = triton.compile(
             ASTSource(self.kernel, signature, constants, aligned),
             target=GPUTarget("cuda", int(sys.argv[1]), 32),
-            options={"num_warps": num_warps},
+            options=options,
         )
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             file.write(compiled.asm["cubin"])

@@ -289,15 +289,12 @@ def test_a_parametrised_subclass():
     assert_near(layer(x), before[0])
 
 
-@pytest.mark.filterwarnings("ignore")  # TorchScript is deprecated, and says so.
 def test_a_subclass_goes_through_the_compilers():
     model, x = torch.nn.Sequential(Residual(), Initialised()), torch.randn(5, 3)
-    before, cell = model(x), model[1](x)
+    before = model(x)
     fastnmt.accelerate(model)
     assert_near(torch.compile(model, backend="eager", fullgraph=True)(x), before)
     assert_near(torch.export.export(model, (x,)).module()(x), before)
-    assert_near(torch.jit.trace(model, x)(x), before)
-    assert_near(torch.jit.script(model[1])(x), cell)
     assert_near(torch.fx.symbolic_trace(model)(x), before)
 
 

@@ -1,4 +1,4 @@
-"""torch.compile, torch.export, ONNX, TorchScript and the raw operators."""
+"""torch.compile, torch.export, ONNX and the raw operators."""
 
 import io
 import sys
@@ -7,7 +7,6 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
-import onnxruntime
 import pytest
 import torch
 from functorch.compile import make_boxed_func
@@ -136,7 +135,7 @@ def test_onnx_runtime_agrees(cell, ragged):
     ).model_proto
     nodes = [node for node in proto.graph.node if node.op_type == model.rnn.mode]
     assert [node.domain for node in nodes] == ["", ""]
-    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    session = pytest.importorskip("onnxruntime").InferenceSession(proto.SerializeToString())
     inputs = (torch.randn(3, 11, 3), torch.tensor([4, 0, 11]))[:count]
     feed = {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), inputs, strict=True)}
     assert_near(list(map(torch.from_numpy, session.run(None, feed))), model(*inputs))
@@ -151,23 +150,31 @@ def test_onnx_refuses_resets_by_name():
         )
 
 
-@pytest.mark.filterwarnings("ignore")  # TorchScript is deprecated, and says so.
+def traced_to_onnx(model, x):
+    model, file = torch.nn.Sequential(model), io.BytesIO()
+    torch.onnx.export(model, (x,), file, dynamo=False, input_names=["x"])
+    return file.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore")  # That exporter is deprecated, and says so.
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.GRUCell, nn.LSTMCell])
-def test_torchscript_gets_torchs_own_operations(kind):
-    model, x = torch.nn.Sequential(kind(3, 4)), torch.randn(7, 3)
-    expected = model(x)
-    for script in (torch.jit.trace(model, x[:5]), torch.jit.script(model)):
-        assert_near(script(x), expected)
-        assert "fastnmt::" not in str(script.inlined_graph)
+def test_the_tracing_exporter_gets_torchs_own_operations(kind):
+    model, x = kind(3, 4), torch.randn(7, 3)
+    with torch.no_grad():
+        proto, expected = traced_to_onnx(model, x + 1), model(x)
+    session = pytest.importorskip("onnxruntime").InferenceSession(proto)
+    found = torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+    assert_near(found, expected if kind is nn.GRUCell else expected[0])
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_tracing_never_takes_a_result_for_a_constant():
     layer, x = nn.GRU(3, 4, reset_after=False), torch.randn(7, 2, 3)
     with torch.no_grad():
-        assert_near(torch.jit.trace(layer, x + 1)(x), layer(x))
+        with pytest.raises(fastnmt.LayerError, match=r"need torch.onnx.export\(dynamo=True\)"):
+            traced_to_onnx(layer, x)
         with pytest.raises(fastnmt.LayerError, match="frozen layer cannot be traced"):
-            torch.jit.trace(layer.freeze(), x)
+            traced_to_onnx(layer.freeze(), x)
 
 
 def _arguments(cell, form="plain"):
@@ -231,18 +238,3 @@ def test_torchs_own_lstm_still_runs_outside_the_graph(kind):
 
     compiled = torch.compile(call, backend="aot_eager")
     assert_near(*(results_and_gradients(f, layer, x) for f in (compiled, call)))
-
-
-class Constant(nn.GRUCell):
-    def forward(self, x):
-        return x * 0 + 7
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_scripting_keeps_a_subclass_and_refuses_a_frozen_layer():
-    model = torch.nn.Sequential(Constant(3, 3))
-    assert (
-        torch.jit.script(model)(torch.ones(3)).tolist() == model(torch.ones(3)).tolist() == [7] * 3
-    )
-    with pytest.raises(fastnmt.LayerError, match="no frozen layer"):
-        torch.jit.script(fastnmt.accelerate(torch.nn.GRUCell(3, 3), freeze="fp32"))

@@ -72,7 +72,8 @@ def test_one_frame_and_nothing(network):
 def test_a_call_keeps_no_reference(network):
     before = [sys.getrefcount(each) for each in (X, STATE, X.dtype, network)]
     y, state = network(X, STATE)
-    assert sys.getrefcount(y) == sys.getrefcount(state) == 2
+    unshared = np.empty(1)
+    assert sys.getrefcount(y) == sys.getrefcount(state) == sys.getrefcount(unshared)
     del y, state
     assert [sys.getrefcount(each) for each in (X, STATE, X.dtype, network)] == before
 

@@ -1,4 +1,4 @@
-from itertools import islice, pairwise, takewhile
+from itertools import batched, islice, pairwise, takewhile
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from fastnmt.ops.functional import pad
 from fastnmt.training import token_store
 from fastnmt.training.batches import Batcher
-from fastnmt.training.survey import chunked, survey_text
+from fastnmt.training.survey import survey_text
 from fastnmt.training.token_store import TokenStore, write_store
 
 
@@ -14,7 +14,7 @@ def make_store(folder, count, vocabulary=50):
     rng = np.random.default_rng(0)
     lengths = rng.integers(5, 25, (count, 1)) + rng.integers(-3, 4, (count, 2))
     rows = [[rng.integers(vocabulary, size=n).tolist() for n in pair] for pair in lengths]
-    write_store(folder / "ids", [[], *chunked(rows, 7)], 2, vocabulary)
+    write_store(folder / "ids", [[], *batched(rows, 7)], 2, vocabulary)
     return TokenStore(folder / "ids", 2, vocabulary), rows
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastnmt import _native
 from fastnmt.benchmark.problem import Array, Problem
 from fastnmt.benchmark.rivals import onnx_graph
 from fastnmt.benchmark.rivals.entry import Entry, Layer
@@ -72,10 +73,16 @@ def _quantize(problem: Problem, model: Any) -> None:
     rounded = {i: ops.fake_quantize(lstm.input_value(i), low, high, low, high, 256) for i in (0, 1)}
     weights = [onnx_graph.stack(problem, name, _GATE_ORDER) for name in ("weight_ih", "weight_hh")]
     most = np.abs(np.concatenate(weights, axis=-1)).max(axis=-1, keepdims=True)
+    if not _sums_in_32_bits():
+        most *= 2  # Seven bits, as its own quantiser advises, or pairs of products saturate.
     for index, weight in enumerate(weights, 4):
         rounded[index] = ops.fake_quantize(ops.constant(weight), -most, most, -most, most, 255)
     for index, node in rounded.items():
         lstm.input(index).replace_source_output(node.output(0))
+
+
+def _sums_in_32_bits() -> bool:
+    return _native.instruction_sets()[0] not in ("avx2", "avx512")
 
 
 def _bind(request: Any, feeds: dict[str, Array], read: Layer) -> tuple[Layer, Layer]:
