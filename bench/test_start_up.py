@@ -70,7 +70,8 @@ def test_a_small_job(figure, monkeypatch, tmp_path, name):
     def arguments(turn):
         return [*name.split(), *(re.sub("^new", f"new{turn}", word) for word in words)]
 
-    imports = f"import {', '.join(imported(arguments('')))}"
+    # The commands spare themselves most of the garbage collector's time, so the floor does too.
+    imports = f"import gc; gc.disable(); import {', '.join(imported(arguments('')))}; gc.freeze()"
     turns = [(measure(CLI, *arguments(i))[0], measure(imports)[0]) for i in range(ROUNDS)]
     ours, floor = map(min, zip(*turns, strict=True))
     figure(f"`{name}`", ours, column="Seconds")
