@@ -74,7 +74,7 @@ def _quantize(problem: Problem, model: Any) -> None:
     weights = [onnx_graph.stack(problem, name, _GATE_ORDER) for name in ("weight_ih", "weight_hh")]
     most = np.abs(np.concatenate(weights, axis=-1)).max(axis=-1, keepdims=True)
     if not _sums_in_32_bits():
-        most *= 2  # Seven bits, as its own quantiser advises, or pairs of products saturate.
+        most *= 2  # Seven bits, or its 16-bit sums of two products saturate.
     for index, weight in enumerate(weights, 4):
         rounded[index] = ops.fake_quantize(ops.constant(weight), -most, most, -most, most, 255)
     for index, node in rounded.items():
